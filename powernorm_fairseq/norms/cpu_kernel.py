@@ -1,0 +1,27 @@
+"""How this package's Numba loops are compiled and launched."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Reordering lets sums be vectorized. The other fast-math flags assume no NaN, and would hide an overflow.
+FAST_MATH = {"reassoc", "contract"}
+
+
+def kernel(loop: Callable[..., None]) -> Callable[..., None]:
+    """Compile `loop` on first use, keep the result on disk, and run it on as many threads as PyTorch uses."""
+    compiled = numba.njit(loop, parallel=True, cache=True, fastmath=FAST_MATH, error_model="numpy")
+
+    def launch(*arguments: Any) -> None:
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        compiled(*arguments)
+        if torch.get_num_threads() != threads:  # Numba's start-up resets the OpenMP pool that the two share
+            torch.set_num_threads(threads)
+
+    return launch

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+from setuptools import setup
+
+PACKAGE = "powernorm_fairseq"
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="LayerNorm, BatchNorm and PowerNorm side by side, as a fairseq plugin",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.10,<3.13",
+    # configs/ and data_prep/ are linked into the package, so a wheel has no other top-level name.
+    packages=[PACKAGE, *(f"{PACKAGE}.{path.parent.name}" for path in Path(PACKAGE).glob("*/__init__.py"))],
+    package_data={PACKAGE: ["configs/**/*.yaml", "**/*.html"]},
+    install_requires=[
+        # The official release cannot be imported on Python 3.11; see docs/install.md.
+        'fairseq==0.12.2; python_version < "3.11"',
+        'fairseq-fixed==0.12.3.1; python_version >= "3.11"',
+        "torch>=2.11,<2.15",
+        "filelock",
+        "fsspec",
+        "numba>=0.60",
+        "pooch>=1.8",
+        "sacrebleu>=2.3",
+        "sacremoses>=0.1",
+        "sentencepiece>=0.2",
+        "submitit>=1.5",
+        "tabulate",
+        "tqdm",
+    ],
+    extras_require={"test": ["pytest", "pytest-xdist", "hypothesis"], "lint": ["ruff==0.17.8", "mypy==2.5.0"]},
+    entry_points={"console_scripts": [f"powernorm = {PACKAGE}.experiments.cli:main"]},
+)
