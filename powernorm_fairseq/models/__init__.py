@@ -1,0 +1,1 @@
+"""Transformers with a choice of norm. They keep the state-dict keys of fairseq's own."""

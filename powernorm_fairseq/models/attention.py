@@ -1,0 +1,60 @@
+"""Multi-head attention. B is the batch, T the queries, S the keys, C the width, H the heads and D = C/H."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .dropout import Dropout
+from .linear import Linear, linear
+
+Packed = tuple[Tensor, Tensor]  # several projections as one weight and bias
+
+
+def attention_bias(hidden: Tensor, like: Tensor) -> Tensor:
+    """What to add to the scores to hide the keys where `hidden` is True.
+
+    It is finite, so that a padded query with no key to see gives no NaN.
+    """
+    device = like.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
+    return like.new_zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min / 2)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float, key_width: int | None = None) -> None:
+        super().__init__()
+        key_width = key_width or width
+        self.heads, self.head_width = heads, width // heads
+        self.k_proj, self.v_proj = Linear(key_width, width), Linear(key_width, width)
+        self.q_proj, self.out_proj = Linear(width, width), Linear(width, width)
+        self.dropout = Dropout(dropout)
+        # fairseq's initialization
+        for projection in (self.k_proj, self.v_proj, self.q_proj):
+            nn.init.xavier_uniform_(projection.weight, gain=0.5**0.5 if key_width == width else 1)
+        nn.init.xavier_uniform_(self.out_proj.weight)
+        nn.init.zeros_(self.out_proj.bias)
+
+    def pack(self, names: str) -> Packed:
+        """For example "qkv": one wide product is faster than three."""
+        projections = [getattr(self, f"{name}_proj") for name in names]
+        return torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections])
+
+    def project(self, x: Tensor, packed: Packed) -> list[Tensor]:
+        """x: [B, T, C]. Returns [B, H, T, D] for each packed projection."""
+        parts = linear(x, *packed).unflatten(-1, (-1, self.heads, self.head_width))  # [B, T, parts, H, D]
+        if parts.shape[2] == 1:
+            return [parts.squeeze(2).transpose(1, 2)]  # unbind's backward would copy
+        return [part.transpose(1, 2) for part in parts.unbind(2)]
+
+    def weights(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
+        """[B, H, T, S]"""
+        scores = (q @ k.mT).mul_(self.head_width**-0.5)
+        return (scores if bias is None else scores.add_(bias)).softmax(-1)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+        """q: [B, H, T, D]. k, v: [B, H, S, D]. bias: broadcasts to [B, H, T, S]. Returns [B, T, C], unprojected."""
+        if q.is_cpu and self.dropout.rate:  # PyTorch's fused CPU kernel has no dropout
+            mixed = self.dropout(self.weights(q, k.contiguous(), bias)) @ v
+        else:
+            mixed = F.scaled_dot_product_attention(q, k, v, bias, self.dropout.rate)
+        return mixed.transpose(1, 2).flatten(2)

@@ -1,0 +1,38 @@
+"""What the translation model and the language model share."""
+
+from typing import Any
+
+import torch
+from fairseq.models import BaseFairseqModel
+
+from .. import hardware
+from .norm_choice import check_same_norms
+
+
+class NormComparisonModel(BaseFairseqModel):
+    """A mixin for fairseq's model classes."""
+
+    def configure(self, cfg: Any) -> Any:
+        # YAML reads a bare `off` as false.
+        if cfg.autocast not in ("off", "False", "bf16"):
+            raise ValueError(f"--autocast must be off or bf16, not {cfg.autocast!r}.")
+        self.trains_in_bf16 = cfg.autocast == "bf16"
+        hardware.reuse_freed_memory()
+        return self
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        """`--autocast bf16` is for training: scores are always computed in the weights' own precision."""
+        if self.trains_in_bf16 and self.training:
+            # A cached cast would outlive the CUDA graph that made it, and each weight is used only once anyway.
+            return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+        return torch.autocast(device.type, enabled=torch.is_autocast_enabled(device.type), cache_enabled=False)
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True, *arguments: Any, **options: Any) -> Any:
+        if strict:
+            check_same_norms(self, state_dict)
+            # fairseq's EMA leaves these constants out.
+            state_dict = {k: v for k, v in self.state_dict().items() if k.endswith(".version")} | dict(state_dict)
+        return super().load_state_dict(state_dict, strict, *arguments, **options)
+
+    def set_num_updates(self, num_updates: int) -> None:
+        """Nothing here listens, so spare every batch fairseq's walk over all modules."""

@@ -1,0 +1,50 @@
+"""Dropout. On a CPU, PyTorch's draws its random numbers one by one, so large inputs go to a Numba loop."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from fairseq.modules import FairseqDropout
+from torch import Tensor
+
+from ..norms.backends import numba_module
+
+MIN_COMPILED_ELEMENTS = 2**18  # toy models finish sooner than the compiler would
+
+
+class Dropout(FairseqDropout):
+    def __init__(self, p: float) -> None:
+        if not 0 <= p < 1:
+            raise ValueError(f"A dropout rate must be in [0, 1), not {p}.")
+        super().__init__(p, module_name="Dropout")
+
+    @property
+    def rate(self) -> float:
+        """The rate that applies now."""
+        return self.p if self.training or self.apply_during_inference else 0.0
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """residual + dropout(x)."""
+        if self.rate and _suits_loop(x) and (loop := numba_module(f"{__package__}.cpu_dropout")):
+            # The seed comes from PyTorch's generator, so seeding, resuming and recomputation all repeat the mask.
+            return _SeededDropout.apply(loop.dropout, x, residual, self.p, int(torch.randint(2**62, ())))
+        x = F.dropout(x, self.p) if self.rate else x
+        return x if residual is None else residual + x
+
+
+def _suits_loop(x: Tensor) -> bool:
+    large = not torch.compiler.is_compiling() and x.numel() >= MIN_COMPILED_ELEMENTS
+    return large and x.is_cpu and x.dtype != torch.float64
+
+
+class _SeededDropout(torch.autograd.Function):
+    """Keeps no mask: backward makes it again from the seed."""
+
+    @staticmethod
+    def forward(ctx: Any, loop: Any, x: Tensor, residual: Tensor | None, p: float, seed: int) -> Tensor:  # type: ignore[override]
+        ctx.loop, ctx.p, ctx.seed = loop, p, seed
+        return loop(x, residual, p, seed)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return None, ctx.loop(dy, None, ctx.p, ctx.seed), dy if ctx.needs_input_grad[2] else None, None, None

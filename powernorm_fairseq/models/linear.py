@@ -1,0 +1,43 @@
+"""Matrix products, on the library that is fastest on this processor."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .. import hardware
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x [..., I] · weight [O, I]ᵀ + bias [O]: [..., O]."""
+    if uses_onednn(x) and not torch.is_autocast_enabled("cpu"):
+        return _OneDnnLinear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+def uses_onednn(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling() and hardware.prefers_onednn()
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:  # type: ignore[override]
+        ctx.save_for_backward(x, weight)
+        return _onednn(x, weight, bias).detach()  # not a view, so that it may be changed in place
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        dy, rows = dy.flatten(0, -2), x.flatten(0, -2)  # [N, O], [N, I]
+        dbias = dy.sum(0) if ctx.needs_input_grad[2] else None
+        return _onednn(dy, weight.t()).view_as(x), _onednn(dy.t(), rows.t()), dbias
