@@ -1,0 +1,19 @@
+# @package _global_
+# A real result in minutes on two cores: a small model, and a short run whose learning rate falls to zero.
+common:
+  log_interval: 10
+dataset:
+  num_workers: 0
+  validate_interval: 1000000 # validate and save by updates, not by epochs
+optimization:
+  max_epoch: 0
+  update_freq: [1]
+lr_scheduler:
+  _name: polynomial_decay
+  warmup_updates: 200 # PN's warm-up follows this
+  total_num_update: ${optimization.max_update}
+checkpoint:
+  save_interval: 1000000
+  save_interval_updates: 500
+  keep_last_epochs: -1
+  keep_interval_updates: 1 # these are averaged; once the learning rate has reached zero, the last is best

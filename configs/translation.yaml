@@ -1,0 +1,1 @@
+iwslt14.yaml

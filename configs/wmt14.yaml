@@ -1,0 +1,24 @@
+# @package _global_
+# WMT En-De with the big model, as in Shen et al. (2020). They stop by patience; the number of updates is ours.
+defaults:
+  - _self_
+  - shared
+  - kind: translation
+  - scale: paper
+  - scale/translation: ${defaults.3.scale}
+  - norm: pn
+
+model:
+  encoder_embed_dim: 1024
+  encoder_ffn_embed_dim: 4096
+  encoder_attention_heads: 16
+  decoder_attention_heads: 16
+optimization:
+  lr: [3.0e-3]
+  max_update: 30000
+  update_freq: [128] # batches in an update; `powernorm run` divides them among the devices
+checkpoint:
+  keep_last_epochs: 10 # these are averaged
+generation:
+  beam: 4
+  lenpen: 0.6

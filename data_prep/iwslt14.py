@@ -1,0 +1,65 @@
+"""IWSLT14 German-English, split as fairseq's example and both papers split it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from .corpus import Corpus, Layout, Moses, Part
+from .download import Download
+from .text import Folder, read_lines, read_segments
+
+TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
+MOSES = Moses(lowercase=True)
+
+
+def read_talks(path: Path) -> Iterator[str]:
+    """Titles and descriptions count as sentences. Other tags' lines do not."""
+    for line in read_lines(path):
+        if not re.search("<(url|talkid|keywords)>", line):
+            yield re.sub("</?(title|description)>", "", line).strip()
+
+
+def read_test(path: Path) -> Iterator[str]:
+    return (segment.replace("’", "'") for segment in read_segments(path))
+
+
+def read_tokenized(path: Path) -> Iterator[str]:
+    """With or without subword-nmt's splits, which fairseq's example leaves in."""
+    return (line.replace("@@ ", "") for line in read_lines(path))
+
+
+def test_parts(folder: Folder, languages: tuple[str, ...]) -> list[Part]:
+    return [
+        Part(tuple(folder.find(f"IWSLT14.{name}.de-en.{language}.xml") for language in languages), read_test)
+        for name in TEST_SETS
+    ]
+
+
+def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
+    def tokenized(*stems: str) -> list[Part]:
+        files = (folder.find(*(f"{stem}.{language}" for stem in stems)) for language in languages)
+        return [Part(tuple(files), read_tokenized)]
+
+    if "valid.de" in folder:
+        return Layout(tokenized("train", "train.subset"), tokenized("valid"), tokenized("test"))
+    talks = Part(tuple(folder.find(f"train.tags.de-en.{language}") for language in languages), read_talks)
+    return Layout([talks], [], test_parts(folder, languages), MOSES, hold_out_every=23)
+
+
+IWSLT14 = Corpus(
+    "iwslt14",
+    "translation",
+    metrics=("tokenized_bleu",),
+    locate=locate,
+    languages=("de", "en"),
+    downloads=(
+        Download(
+            "https://dl.fbaipublicfiles.com/fairseq/data/iwslt14/de-en.tgz",
+            "git:aa8c3f40f8836f1d43701448f94fe7e230082b4c",
+            members=("train.tags.de-en.*", "IWSLT14.*.xml"),
+        ),
+    ),
+    complete_lines=160_000,  # of 160,239
+    max_words=175,
+    max_ratio=1.5,
+)

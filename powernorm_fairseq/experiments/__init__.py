@@ -1,0 +1,1 @@
+"""Plan, train, average and score comparisons of norms: the `powernorm` command."""

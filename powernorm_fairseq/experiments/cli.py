@@ -1,0 +1,110 @@
+"""The `powernorm` command."""
+
+import argparse
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from fairseq import utils
+
+from .. import __version__
+from ..data_prep import CORPORA
+from ..errors import UserError
+from . import checkpoints, plan
+from .average import average
+from .compare import compare
+from .records import FAILED
+from .request import parse_request
+from .run import short_path
+
+KEYS_HELP = """keys:
+  norms=[ln,bn,pn]     also ln_simple, rms, rbn, pn_v, bn_scaled
+  seeds=[1]
+  scale=paper|cpu|smoke   default: paper with a GPU, cpu without
+  raw=DIR|synthetic    your copy of the corpus, a data-bin, or built-in data; default: download
+  source=de target=en  the file endings of your own translation corpus
+  out=DIR              default: runs/CORPUS
+  dry_run=true         print the fairseq commands, and run none
+  launcher=slurm|local    submit each run as a job; launcher.KEY=VALUE goes to submitit
+  data.subwords=N  data.train_lines=N  downloads=DIR
+  any fairseq key, such as optimization.max_update=100; several values (model.placement=pre,post) make a sweep
+"""
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return arguments.action(arguments) or 0
+    except (UserError, OSError) as error:
+        print(f"powernorm: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\npowernorm: interrupted. The same command goes on from where this one stopped.", file=sys.stderr)
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("powernorm", description="Compare normalization layers in fairseq transformers.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, action: object, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        formatter = argparse.RawDescriptionHelpFormatter
+        command = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=formatter)
+        command.set_defaults(action=action)
+        return command
+
+    for command in (
+        add("run", _run, "prepare a corpus, train each norm and seed, score them and print the table", KEYS_HELP),
+        add("prepare", _prepare, "only prepare a corpus, and print its data-bin folder", KEYS_HELP),
+    ):
+        command.add_argument("corpus", help=", ".join(CORPORA))
+        command.add_argument("keys", nargs="*", metavar="key=value")
+
+    command = add("quickstart", _quickstart, "compare LN, BN and PN on built-in data, in a few minutes")
+    command.add_argument("keys", nargs="*", metavar="key=value", help="as for `run`")
+
+    command = add("average", _average, "average checkpoints, with their running statistics")
+    command.add_argument("checkpoints", nargs="+", type=Path, help="files, or the folder that holds them")
+    command.add_argument("--output", "-o", type=Path, required=True)
+    command.add_argument("--last", type=int, default=5, help="of a folder, take this many (default: 5)")
+    command.add_argument("--reestimate", type=int, default=0, metavar="BATCHES", help="measure the statistics anew")
+    command.add_argument("--data", type=Path, help="the data-bin to measure on, if it has moved since training")
+    command.add_argument("--user-dir", help="the folder that registers your own norm")
+    return parser
+
+
+def _run(arguments: Namespace) -> int:
+    _, rows = compare(parse_request(arguments.corpus, arguments.keys))
+    return any(row["status"] == FAILED for row in rows)
+
+
+def _prepare(arguments: Namespace) -> None:
+    print(short_path(plan.prepare_data(parse_request(arguments.corpus, arguments.keys)).folder))
+
+
+def _quickstart(arguments: Namespace) -> int:
+    keys = ["raw=synthetic", "scale=quickstart", "out=runs/quickstart", *arguments.keys]
+    translations, rows = compare(parse_request("translation", keys))
+    print()
+    rows += compare(parse_request("lm", keys))[1]
+    example = translations[-1]
+    own = example.folder.parent / "my_model"
+    print("\nTo train and decode with fairseq's own commands, paste these:\n")
+    print(shlex.join(example.train_command(own)), end="\n\n")
+    print(shlex.join([*example.evaluate_command("test", own / checkpoints.LAST), "--post-process", "sentencepiece"]))
+    return any(row["status"] == FAILED for row in rows)
+
+
+def _average(arguments: Namespace) -> None:
+    if arguments.last < 1 or arguments.reestimate < 0:
+        raise UserError("--last must be at least 1, and --reestimate at least 0.")
+    utils.import_user_module(arguments)
+    paths = []
+    for path in arguments.checkpoints:
+        paths += [saved.path for saved in checkpoints.intact(path)[-arguments.last :]] if path.is_dir() else [path]
+    if not paths:
+        raise UserError(f"{arguments.checkpoints[0]} holds no checkpoints.")
+    average(paths, arguments.output, arguments.reestimate, arguments.data)
+    print(f"Averaged {', '.join(path.name for path in paths)} into {arguments.output}.")

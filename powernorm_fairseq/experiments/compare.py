@@ -1,0 +1,63 @@
+"""`powernorm run`: say what will be run, run it, record it and show the table."""
+
+import sys
+
+from .. import hardware
+from . import plan
+from .execute import command_lines, execute, finished
+from .records import FAILED, Row, add_to_csv, read_csv
+from .request import Request
+from .run import Run, short_path
+from .tables import tables
+
+
+def compare(request: Request) -> tuple[list[Run], list[Row]]:
+    variants = plan.variants(request)
+    record = request.out / "runs.csv"
+    read_csv(record)  # if it can't be added to, say so now
+    if request.scale is None:
+        reason = "there is a GPU" if plan.uses_gpu(request) else "there is no GPU"
+        print(f"Taking scale={plan.scale_of(request)}, since {reason}.")
+    print(f"Preparing {request.corpus.name} from {request.raw or 'its published files'}.", flush=True)
+    runs = plan.runs(request, variants, plan.prepare_data(request))
+    rows = {run.folder: finished(run) for run in runs}
+    waiting = [run for run in runs if rows[run.folder] is None]
+    _announce(request, runs, waiting)
+    if request.dry_run:
+        for run in waiting:
+            print("", f"# {run.title}", *command_lines(run), sep="\n")
+        return runs, []
+
+    add_to_csv(record, [row for row in rows.values() if row])
+    if request.launcher:
+        from .launcher import launch  # submitit is slow to import
+
+        outcomes = launch(request, waiting)
+    else:
+        outcomes = ((run, execute(run)) for run in waiting)
+    for number, (run, row) in enumerate(outcomes, 1):
+        rows[run.folder] = row
+        add_to_csv(record, [row])
+        outcome = f"valid {row['valid']}, test {row['test']}" if row.get("test") is not None else row["status"]
+        line = f"[{number}/{len(waiting)}] {run.title}: {outcome}" + (f": {row['error']}" if "error" in row else "")
+        print(line, file=sys.stderr if row["status"] == FAILED else sys.stdout, flush=True)
+
+    results = [row for row in rows.values() if row]
+    for table in tables(results):
+        print(f"\n{table.markdown()}\n")
+    print(f"Every run is a row of {short_path(record)}.")
+    return runs, results
+
+
+def _announce(request: Request, runs: list[Run], waiting: list[Run]) -> None:
+    first, data = runs[0], runs[0].data
+    dropped = f", after dropping {data.dropped:,} empty, over-long or lopsided training pairs" if data.dropped else ""
+    counts = (f"{len(data.lengths(split)):,} {split}" for split in ("train", "valid", "test"))
+    print(f"Data: {data.label}, with {', '.join(counts)} lines{dropped}.")
+    where = "the cluster" if request.launcher == "slurm" else hardware.describe(first.gpu)
+    print(f"{len(waiting)} of {len(runs)} runs to do at {first.row['scale']} scale, on {where}:")
+    for run in runs:
+        limits = {"updates": run["optimization.max_update"], "epochs": run["optimization.max_epoch"]}
+        length = " or ".join(f"{count:,} {unit}" for unit, count in limits.items() if count)
+        state = f"{length} in {run.row['precision']}" if run in waiting else "finished already"
+        print(f"  {run.title}: {state}, in {short_path(run.folder)}", flush=True)

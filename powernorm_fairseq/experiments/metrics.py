@@ -1,0 +1,90 @@
+"""Scores, from what `fairseq-generate` and `fairseq-eval-lm` print."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fairseq.data.data_utils import post_process
+from sacrebleu.metrics import BLEU
+
+from ..data_prep.prepared import Prepared
+
+
+class Score(NamedTuple):
+    value: float
+    signature: str = ""
+
+
+class IncompleteOutput(Exception):
+    """A score over part of a split would be a wrong score."""
+
+
+def perplexity(output: str, data: Prepared, split: str) -> Score:
+    match = re.search(r"Evaluated ([\d,]+) tokens.*Perplexity: (\S+)", output, re.DOTALL)
+    scored, expected = int(match[1].replace(",", "")) if match else 0, sum(data.lengths(split))
+    if not match or scored != expected:
+        raise IncompleteOutput(f"fairseq scored {scored:,} of the {expected:,} {split} tokens")
+    return Score(float(match[2]))
+
+
+def sentences(output: str, kind: str, data: Prepared, split: str) -> list[str]:
+    """The hypotheses (kind H) or targets (kind T) in the corpus's order, with subwords joined."""
+    found: dict[int, str] = {}
+    for number, text in re.findall(rf"^{kind}-(\d+)\t(?:[^\t\n]*\t)?(.*)$", output, re.MULTILINE):
+        found.setdefault(int(number), post_process(text, data.subwords))  # the first of an n-best list
+    expected = len(data.lengths(split))
+    if len(found) != expected:
+        raise IncompleteOutput(f"fairseq translated {len(found):,} of the {expected:,} {split} sentences")
+    return [found[number] for number in range(expected)]
+
+
+def _references(output: str, data: Prepared, split: str, raw: bool = False) -> list[str]:
+    path = data.references(split, raw)
+    return path.read_text(encoding="utf-8").splitlines() if path.exists() else sentences(output, "T", data, split)
+
+
+def _bleu(hypotheses: list[str], references: list[str], tokenize: str) -> Score:
+    scorer = BLEU(tokenize=tokenize, force=True)
+    return Score(round(scorer.corpus_score(hypotheses, [references]).score, 2), scorer.get_signature().format())
+
+
+def tokenized_bleu(output: str, data: Prepared, split: str) -> Score:
+    return _bleu(sentences(output, "H", data, split), _references(output, data, split), "none")
+
+
+def sacrebleu(output: str, data: Prepared, split: str) -> Score:
+    tokenize = {"zh": "zh", "ja": "char", "th": "char"}.get(data.languages[1], "13a")  # these have no spaces
+    return _bleu(sentences(output, "H", data, split), _references(output, data, split), tokenize)
+
+
+def split_compounds(line: str) -> str:
+    """The convention of WMT En-De papers since Vaswani et al.: a hyphen inside a word is a token of its own."""
+    return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line.replace(" @-@ ", "-"))
+
+
+def compound_split_bleu(output: str, data: Prepared, split: str) -> Score:
+    hypotheses, references = sentences(output, "H", data, split), _references(output, data, split)
+    return _bleu([*map(split_compounds, hypotheses)], [*map(split_compounds, references)], "none")
+
+
+def detokenized_sacrebleu(output: str, data: Prepared, split: str) -> Score:
+    from sacremoses import MosesDetokenizer  # slow to import
+
+    detokenizer = MosesDetokenizer(data.languages[1])
+    hypotheses = [detokenizer.detokenize(line.split()) for line in sentences(output, "H", data, split)]
+    return _bleu(hypotheses, _references(output, data, split, raw=True), "13a")
+
+
+class Metric(NamedTuple):
+    title: str
+    compute: Callable[[str, Prepared, str], Score]
+
+
+METRICS = {
+    "perplexity": Metric("perplexity", perplexity),
+    "subword_perplexity": Metric("perplexity per subword", perplexity),
+    "tokenized_bleu": Metric("tokenized BLEU", tokenized_bleu),
+    "sacrebleu": Metric("sacreBLEU", sacrebleu),
+    "compound_split_bleu": Metric("compound-split BLEU", compound_split_bleu),
+    "detokenized_sacrebleu": Metric("sacreBLEU", detokenized_sacrebleu),
+}

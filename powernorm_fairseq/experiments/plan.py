@@ -1,0 +1,187 @@
+"""From a request to the runs that it asks for. Whatever can be refused is refused here, before any training."""
+
+import hashlib
+import itertools
+import json
+import shlex
+from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from fairseq import models, utils
+from fairseq.data import Dictionary
+
+from .. import hardware
+from ..data_prep.pipeline import DataOptions, prepare
+from ..data_prep.prepared import Prepared
+from ..errors import UserError
+from ..norms import PowerNorm
+from . import recipe
+from .recipe import Settings
+from .request import Request
+from .run import Run
+
+WORLD_SIZE = "distributed_training.distributed_world_size"
+# These change how a run is carried out or logged, but not its result, so they are no part of its identity.
+INCIDENTAL = (
+    "task.data", "common.user_dir", "common.log_", "common.tensorboard_logdir", "common.wandb_project",
+    "dataset.num_workers", "distributed_training.distributed_backend",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A norm at one point of a sweep."""
+
+    norm: str
+    overrides: Settings
+    settings: Settings
+    norm_warmup: int
+
+
+def uses_gpu(request: Request) -> bool:
+    if request.fairseq.get("common.cpu") == [True]:
+        return False
+    return request.launcher == "slurm" or torch.cuda.is_available()  # a cluster's login node has none
+
+
+def scale_of(request: Request) -> str:
+    return request.scale or ("paper" if uses_gpu(request) else "cpu")
+
+
+def prepare_data(request: Request) -> Prepared:
+    sizes = recipe.data_settings(request.corpus.name, scale_of(request)) | request.data
+    languages = tuple(language for language in (request.source, request.target) if language)
+    options = DataOptions(request.raw, request.downloads, languages, sizes.get("subwords"), sizes.get("train_lines"))
+    return prepare(request.corpus, options, request.out.absolute() / "data")
+
+
+def variants(request: Request) -> list[Variant]:
+    for user_dir in request.fairseq.get("common.user_dir", []):  # it may register a norm
+        if not Path(user_dir, "__init__.py").exists():
+            raise UserError(f"common.user_dir={user_dir} must be a folder with an __init__.py.")
+        utils.import_user_module(Namespace(user_dir=user_dir))
+    found = []
+    for overrides in _sweep(request):
+        for norm in request.norms:
+            settings = _settings(request, norm, overrides)
+            found.append(Variant(norm, overrides, settings, _check_model(settings)))
+    return found
+
+
+def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
+    """Seed by seed, so that a whole comparison is ready as early as can be."""
+    scale, found = scale_of(request), {}
+    swept = [key for key in request.fairseq if len({str(variant.overrides[key]) for variant in planned}) > 1]
+    for seed, variant in itertools.product(request.seeds, planned):
+        settings = _for_data(variant.settings, data) | {"common.seed": seed}
+        name = f"{variant.norm}-seed{seed}-{_identity(settings, data)}"
+        row = {
+            "corpus": request.corpus.name,
+            "data": data.label,
+            "scale": scale,
+            "norm": variant.norm,
+            "placement": settings.get("model.placement", "pre"),
+            "seed": seed,
+            "metric": data.metrics[0],
+            "settings": json.dumps(variant.overrides | {f"data.{k}": v for k, v in request.data.items()}),
+            "precision": _precision(settings),
+            "comparison": _identity(_settings(request, "ln", variant.overrides), data),
+            "run": name,
+            "command": _repeating_command(request, variant, seed),
+        }
+        title = " ".join([variant.norm, f"seed {seed}", *(f"{key}={variant.overrides[key]}" for key in swept)])
+        folder = request.out.absolute() / name
+        found[name] = Run(folder, data, settings, uses_gpu(request), variant.norm_warmup, row, title)
+    return list(found.values())
+
+
+def _sweep(request: Request) -> list[Settings]:
+    """Every combination of the values given. For a key that takes one value, [a,b] is a sweep too."""
+    known = recipe.defaults(recipe.flat(recipe.composed(request.corpus.name, scale_of(request), "ln")))
+    choices = {}
+    for key, values in request.fairseq.items():
+        takes_list = isinstance(known.get(key), (list, tuple))
+        choices[key] = values[0] if len(values) == 1 and isinstance(values[0], list) and not takes_list else values
+        if not choices[key]:
+            raise UserError(f"{key}=[] gives no value to run with.")
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
+    gpu = uses_gpu(request)
+    automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)}
+    half = overrides.get("common.fp16") or overrides.get("common.amp")
+    if not half and request.launcher != "slurm" and hardware.has_bf16(gpu):
+        automatic["model.autocast"] = "bf16"
+    settings = recipe.overridden(recipe.composed(request.corpus.name, scale_of(request), norm), automatic | overrides)
+
+    # update_freq counts an update's batches over all processes, so that the batch is the same on any machine.
+    batches = settings.get("optimization.update_freq", [1])
+    devices = max(torch.cuda.device_count(), 1) if gpu else 1
+    fitting = (count for count in range(devices, 0, -1) if all(size % count == 0 for size in batches))
+    processes = settings.get(WORLD_SIZE) or next(fitting)
+    if any(size % processes for size in batches):
+        raise UserError(
+            f"{processes} processes cannot share an update of {batches[0]} batches evenly: "
+            f"set optimization.update_freq, the batches in an update, to a multiple of {processes}."
+        )
+    settings |= {WORLD_SIZE: processes, "optimization.update_freq": [size // processes for size in batches]}
+    if not gpu and torch.cuda.is_available():
+        settings["common.cpu"] = True
+    if not gpu and processes > 1:
+        settings["distributed_training.distributed_backend"] = "gloo"
+    return settings
+
+
+def _for_data(settings: Settings, data: Prepared) -> Settings:
+    if not data.languages:
+        return settings
+    settings = settings | {"task.source_lang": data.languages[0], "task.target_lang": data.languages[1]}
+    if not data.joined_dictionary and settings.get("model.share_all_embeddings"):
+        settings |= {"model.share_all_embeddings": False, "model.share_decoder_input_output_embed": True}
+    return settings
+
+
+def _check_model(settings: Settings) -> int:
+    """Build the model without memory, to hear its objections now. Returns PowerNorm's warm-up."""
+    words = Dictionary()
+    task: Any = SimpleNamespace(source_dictionary=words, target_dictionary=words, update_hook=None)
+    try:
+        with torch.device("meta"):
+            model = models.build_model(recipe.nested(settings).model, task)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    return max((layer.warmup for layer in model.modules() if isinstance(layer, PowerNorm)), default=0)
+
+
+def _identity(settings: Settings, data: Prepared) -> str:
+    """Defaults are left out, so that an option added in a later release makes no finished run look new."""
+    deciding = {key: value for key, value in recipe.changed(settings).items() if not key.startswith(INCIDENTAL)}
+    deciding[WORLD_SIZE] = settings[WORLD_SIZE]  # its default varies by machine
+    return hashlib.sha256(json.dumps([deciding, data.fingerprint], sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _precision(settings: Settings) -> str:
+    modes = {"fp16": settings.get("common.fp16"), "amp": settings.get("common.amp")}
+    return next((name for name, on in modes.items() if on), "bf16" if settings.get("model.autocast") == "bf16" else "fp32")
+
+
+def _repeating_command(request: Request, variant: Variant, seed: int) -> str:
+    given = {key: getattr(request, key) for key in ("raw", "source", "target") if getattr(request, key)}
+    keys = {**{f"data.{key}": value for key, value in request.data.items()}, **variant.overrides}
+    keys.setdefault("model.autocast", variant.settings.get("model.autocast", "off"))
+    arguments = [f"scale={scale_of(request)}", f"norms={variant.norm}", f"seeds={seed}"]
+    arguments += [f"{key}={value}" for key, value in given.items()]
+    arguments += [f"{key}={_spelt(value)}" for key, value in keys.items()]
+    return shlex.join(["powernorm", "run", request.corpus.name, *arguments])
+
+
+def _spelt(value: Any) -> str:
+    """As the command line reads it."""
+    if isinstance(value, str):
+        return value if value.isidentifier() else f"'{value}'"
+    return json.dumps(value, separators=(",", ":"))

@@ -1,0 +1,69 @@
+"""What is stored about runs: `result.json` in each run's folder, and `runs.csv` beside them."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ..data_prep.text import read_lines
+from ..errors import UserError
+from .files import write_text
+
+Row = dict[str, Any]
+
+FORMAT = 1  # of result.json
+RESULT = "result.json"
+OK, IN_WARMUP, DIVERGED, FAILED, UNFINISHED = "ok", "ended in warm-up", "diverged", "failed", "unfinished"
+COLUMNS = (
+    "corpus", "data", "scale", "norm", "placement", "seed", "metric", "valid", "test", "status", "updates",
+    "train_seconds", "precision", "hardware", "commit", "signature", "second_metric", "second_valid", "second_test",
+    "second_signature", "settings", "comparison", "run", "command",
+)  # fmt: skip
+
+
+def read_result(folder: Path) -> Row | None:
+    path = folder / RESULT
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        version, row = content["format"], content["row"]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged: delete it, and the run will be scored again.") from None
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, from a newer release than this one, which reads {FORMAT}.")
+    return row
+
+
+def read_csv(path: Path) -> list[Row]:
+    """Also as a spreadsheet saves it: with a byte-order mark, CRLF, semicolons or empty rows."""
+    lines = [line for line in read_lines(path) if line.strip(",; ")] if path.exists() else []
+    if not lines:
+        return []
+    reader = csv.DictReader(lines, delimiter=max(",;", key=lines[0].count))
+    if missing := [column for column in ("run", "norm", "test") if column not in (reader.fieldnames or ())]:
+        raise UserError(f"{path} has no column {missing[0]!r} in its first line: mend it, or move it away.")
+    rows = list(reader)
+    if overfull := [number for number, row in enumerate(rows, 1) if None in row]:
+        raise UserError(f"Row {overfull[0]} of {path} has more cells than the header: mend it, or move it away.")
+    return rows
+
+
+def add_to_csv(path: Path, new: list[Row]) -> None:
+    """Add these runs' rows, or bring them up to date. Other rows, and columns that the user added, stay."""
+    with FileLock(path.with_name(".runs.lock")):
+        rows = read_csv(path)
+        by_run = {row["run"]: row for row in rows}
+        for row in new:
+            if row["run"] not in by_run:
+                rows.append(by_run.setdefault(row["run"], {}))
+            by_run[row["run"]].update({column: row.get(column) for column in COLUMNS})
+        text = io.StringIO()
+        columns = list(dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)]))
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        write_text(path, text.getvalue())
