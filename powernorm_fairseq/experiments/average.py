@@ -70,7 +70,7 @@ def _reestimate(path: Path, batches: int, data: Path | None) -> dict[str, Tensor
     sums: dict[BatchAxisNorm, Any] = dict.fromkeys(layers.values(), 0)
 
     def record(layer: BatchAxisNorm, arguments: tuple[Tensor, ...]) -> None:
-        sums[layer] += passes.moments(layer.as_tokens(*arguments))
+        sums[layer] += passes.moments(layer.as_tokens(*arguments))[0]
 
     for layer in layers.values():
         layer.eval_batch_stats = True  # so that no layer's estimate rests on the old state of those below it

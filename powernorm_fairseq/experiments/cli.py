@@ -9,6 +9,7 @@ from pathlib import Path
 from fairseq import utils
 
 from .. import __version__
+from ..benchmarks.suite import run_benchmarks
 from ..data_prep import CORPORA
 from ..errors import UserError
 from . import checkpoints, plan
@@ -72,6 +73,14 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--reestimate", type=int, default=0, metavar="BATCHES", help="measure the statistics anew")
     command.add_argument("--data", type=Path, help="the data-bin to measure on, if it has moved since training")
     command.add_argument("--user-dir", help="the folder that registers your own norm")
+
+    command = add("bench", _bench, "time this plugin beside stock fairseq and PyTorch, on the GPU if there is one")
+    command.add_argument("parts", nargs="*", help="norms, train, train-lm, generate, eval-lm, prepare (default: all)")
+    for corpus in ("iwslt14", "ptb"):
+        command.add_argument(f"--{corpus}", metavar="DIR", help="as raw= (default: download)")
+    command.add_argument("--wmt14", metavar="DIR", help="as raw=; without it, `prepare` is left out")
+    command.add_argument("--runs", type=Path, default=Path("runs"), help="where data and trained models are kept")
+    command.add_argument("--out", type=Path, default=Path("results"), help="where the CSV file goes")
     return parser
 
 
@@ -108,3 +117,8 @@ def _average(arguments: Namespace) -> None:
         raise UserError(f"{arguments.checkpoints[0]} holds no checkpoints.")
     average(paths, arguments.output, arguments.reestimate, arguments.data)
     print(f"Averaged {', '.join(path.name for path in paths)} into {arguments.output}.")
+
+
+def _bench(arguments: Namespace) -> None:
+    raw = {corpus: getattr(arguments, corpus) for corpus in ("iwslt14", "ptb", "wmt14")}
+    run_benchmarks(arguments.parts, raw, arguments.runs, arguments.out)

@@ -20,11 +20,10 @@ from ..data_prep.prepared import Prepared
 from ..errors import UserError
 from ..norms import PowerNorm
 from . import recipe
-from .recipe import Settings
+from .recipe import WORLD_SIZE, Settings
 from .request import Request
 from .run import Run
 
-WORLD_SIZE = "distributed_training.distributed_world_size"
 # These change how a run is carried out or logged, but not its result, so they are no part of its identity.
 INCIDENTAL = (
     "task.data", "common.user_dir", "common.log_", "common.tensorboard_logdir", "common.wandb_project",
@@ -161,7 +160,6 @@ def _check_model(settings: Settings) -> int:
 def _identity(settings: Settings, data: Prepared) -> str:
     """Defaults are left out, so that an option added in a later release makes no finished run look new."""
     deciding = {key: value for key, value in recipe.changed(settings).items() if not key.startswith(INCIDENTAL)}
-    deciding[WORLD_SIZE] = settings[WORLD_SIZE]  # its default varies by machine
     return hashlib.sha256(json.dumps([deciding, data.fingerprint], sort_keys=True).encode()).hexdigest()[:10]
 
 

@@ -25,6 +25,7 @@ Settings = dict[str, Any]
 PACKAGE = Path(__file__).parents[1]
 CONFIGS = PACKAGE / "configs"
 
+WORLD_SIZE = "distributed_training.distributed_world_size"
 PLAIN_GROUPS = ("common", "dataset", "optimization", "checkpoint", "distributed_training", "ema", "generation")
 # The groups whose keys depend on their `_name`, and the flag that gives the name.
 NAME_FLAGS = {
@@ -87,8 +88,9 @@ def defaults(settings: Settings) -> Settings:
 
 
 def changed(settings: Settings) -> Settings:
+    """Those that differ from fairseq's defaults, and the number of processes, whose default varies by machine."""
     stock = defaults(settings)
-    return {key: value for key, value in settings.items() if value != stock[key]}
+    return {key: value for key, value in settings.items() if value != stock[key] or key == WORLD_SIZE}
 
 
 def flat(config: DictConfig, resolve: bool = False) -> Settings:

@@ -34,7 +34,7 @@ class Run:
 
     @property
     def processes(self) -> int:
-        return self["distributed_training.distributed_world_size"]
+        return self[recipe.WORLD_SIZE]
 
     @property
     def averaged(self) -> int:

@@ -5,7 +5,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from ..norms.cpu_kernel import Array, kernel
+from ..norms.cpu_kernel import Array, as_array, kernel
 
 _NO_RESIDUAL = np.zeros(0, np.float32)
 
@@ -13,14 +13,10 @@ _NO_RESIDUAL = np.zeros(0, np.float32)
 def dropout(x: Tensor, residual: Tensor | None, p: float, seed: int) -> Tensor:
     """residual + dropout(x), for a seed below 2**64."""
     out = torch.empty(x.shape, dtype=torch.float32)
-    added = _NO_RESIDUAL if residual is None else _flat(residual)
+    added = _NO_RESIDUAL if residual is None else as_array(residual).ravel()
     keys = np.uint32(seed % 2**32), np.uint32(seed >> 32)
-    _dropout(_flat(x), added, *keys, np.uint32(p * 2**32), np.float32(1 / (1 - p)), out.view(-1).numpy())
+    _dropout(as_array(x).ravel(), added, *keys, np.uint32(p * 2**32), np.float32(1 / (1 - p)), out.view(-1).numpy())
     return out.to((x if residual is None else residual).dtype)
-
-
-def _flat(tensor: Tensor) -> Array:
-    return tensor.detach().float().reshape(-1).contiguous().numpy()
 
 
 @njit(inline="always")

@@ -77,9 +77,9 @@ class BatchAxisNorm(nn.Module):
         """The running buffers that these moments of a whole corpus imply, by name."""
         raise NotImplementedError
 
-    def penalty(self, batch: Moments) -> Tensor:
+    def penalty(self, batch: Moments) -> Tensor | None:
         """Each channel's term of a penalty on the loss. This is for the log; its gradient belongs in `gradient`."""
-        return torch.zeros_like(batch.mean)
+        return None
 
     # The mechanism.
 
@@ -163,7 +163,7 @@ class BatchAxisNorm(nn.Module):
 
 def _evaluate(layer: BatchAxisNorm, tokens: Tokens, passes: Any) -> Tensor:
     if layer.eval_batch_stats:
-        moments = layer.batch_moments(Moments.from_sums(passes.moments(tokens), layer.updates.dtype))
+        moments = layer.batch_moments(Moments.from_sums(passes.moments(tokens)[0], layer.updates.dtype))
     else:
         moments = layer.running_moments()
     center, scale = layer._center_and_scale(*moments)

@@ -13,6 +13,13 @@ Array = NDArray[Any]
 FAST_MATH = {"reassoc", "contract"}
 
 
+def as_array(tensor: torch.Tensor) -> Array:
+    """Contiguous float32. It shares the tensor's memory if that is so already."""
+    if tensor.dtype != torch.float32 or not tensor.is_contiguous():
+        tensor = tensor.float().contiguous()
+    return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
 def kernel(loop: Callable[..., None]) -> Callable[..., None]:
     """Compile `loop` on first use, keep the result on disk, and run it on as many threads as PyTorch uses."""
     compiled = numba.njit(loop, parallel=True, cache=True, fastmath=FAST_MATH, error_model="numpy")

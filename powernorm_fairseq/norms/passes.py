@@ -15,13 +15,15 @@ class Tokens(NamedTuple):
     padding: Tensor  # [N], True = padding
     groups: int  # of the layer scale; 0 = none
     eps: float
+    factors: Tensor | None = None  # [N, G]: what layer scale multiplies each group by, once `moments` has found it
 
 
-def moments(tokens: Tokens) -> Tensor:
-    """n, Σu and Σu²: [3, C], float64."""
-    u = _layer_scale(tokens)[0].double()
+def moments(tokens: Tokens) -> tuple[Tensor, Tensor]:
+    """n, Σu and Σu²: [3, C] in float64. And the factors, for the later passes."""
+    u, factors = _layer_scale(tokens)
+    u = u.double()
     count = (~tokens.padding).sum(dtype=torch.float64).expand(u.shape[1])
-    return torch.stack([count, u.sum(0), u.square().sum(0)])
+    return torch.stack([count, u.sum(0), u.square().sum(0)]), factors
 
 
 def affine(tokens: Tokens, center: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
@@ -39,11 +41,11 @@ def gradient_sums(tokens: Tokens, dy: Tensor, center: Tensor) -> Tensor:
 
 def input_gradient(tokens: Tokens, dy: Tensor, center: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """du = a·dy + b·(u − center) + c, taken back through the layer scale: dx, [N, C]."""
-    u, factor = _layer_scale(tokens)
+    u, factors = _layer_scale(tokens)
     du = _real(tokens, a * dy + b * (u - center) + c)
-    if factor is not None:
+    if tokens.groups:
         u, du = u.unflatten(1, (tokens.groups, -1)), du.unflatten(1, (tokens.groups, -1))  # [N, G, C/G]
-        du = (factor * (du - u * (du * u).mean(2, keepdim=True))).flatten(1)
+        du = (factors[:, :, None] * (du - u * (du * u).mean(2, keepdim=True))).flatten(1)
     return du.to(tokens.x.dtype)
 
 
@@ -52,11 +54,11 @@ def _real(tokens: Tokens, rows: Tensor) -> Tensor:
     return rows.to(torch.promote_types(rows.dtype, torch.float32)).masked_fill(tokens.padding[:, None], 0)
 
 
-def _layer_scale(tokens: Tokens) -> tuple[Tensor, Tensor | None]:
-    """u [N, C], and the factor [N, G, 1] that each group of x was multiplied by."""
+def _layer_scale(tokens: Tokens) -> tuple[Tensor, Tensor]:
+    """u [N, C] and the factors [N, G]."""
     x = _real(tokens, tokens.x)
     if not tokens.groups:
-        return x, None
-    grouped = x.unflatten(1, (tokens.groups, -1))
-    factor = (grouped.square().mean(2, keepdim=True) + tokens.eps).rsqrt()
-    return (grouped * factor).flatten(1), factor
+        return x, x.new_zeros(len(x), 0)
+    grouped = x.unflatten(1, (tokens.groups, -1))  # [N, G, C/G]
+    factors = (grouped.square().mean(2) + tokens.eps).rsqrt() if tokens.factors is None else tokens.factors
+    return (grouped * factors[:, :, None]).flatten(1), factors

@@ -18,8 +18,8 @@ class Moments(NamedTuple):
     def from_sums(sums: Tensor, dtype: torch.dtype) -> "Moments":
         """sums: [3, C], holding n, Σu and Σu² in float64. In float32 a large mean would swallow the variance."""
         tokens = sums[0].clamp(min=1)
-        mean, power = sums[1] / tokens, sums[2] / tokens
-        variance = torch.addcmul(power, mean, mean, value=-1).clamp(min=0)
+        _, mean, power = (sums / tokens).unbind()
+        variance = torch.addcmul(power, mean, mean, value=-1).relu_()
         return Moments(*torch.stack([tokens, mean, variance, power]).to(dtype).unbind())
 
 

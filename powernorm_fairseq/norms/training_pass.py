@@ -36,10 +36,10 @@ class TrainingPass(torch.autograd.Function):
         if torch.is_grad_enabled() and not torch.compiler.is_compiling():
             raise RuntimeError("Batch-axis norms have no second derivative in training, so create_graph must be off.")
         layer = ctx.layer
-        x, padding, weight, *saved = ctx.saved_tensors
-        tokens, dy = Tokens(x.detach(), padding, layer.groups, layer.eps), dy.contiguous().detach()
+        x, padding, weight, factors, *saved = ctx.saved_tensors
+        tokens, dy = Tokens(x.detach(), padding, layer.groups, layer.eps, factors), dy.contiguous().detach()
         dx, dweight, dbias, record = backends.run(
-            _backward, x, [tokens.x, padding, dy], layer, tokens, dy, weight, layer.loss_scale(), *saved
+            _backward, x, [tokens.x, padding, factors, dy], layer, tokens, dy, weight, layer.loss_scale(), *saved
         )
         if torch.compiler.is_compiling():
             # A traced backward can have no side effects, so the record travels as the mailbox's gradient.
@@ -50,12 +50,12 @@ class TrainingPass(torch.autograd.Function):
 
 def _forward(layer: "BatchAxisNorm", tokens: Tokens, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
     passes = backends.passes_for(tokens.x)
-    sums = passes.moments(tokens)  # [3, C]
+    sums, factors = passes.moments(tokens)
     batch = Moments.from_sums(_over_batch(layer, sums), layer.updates.dtype)
     center, scale = layer.standardize(batch)
-    y = passes.affine(tokens, center, scale * weight, bias)
+    y = passes.affine(Tokens(*tokens[:-1], factors), center, scale * weight, bias)
     # Stacking also copies, in case the rule returned running state that a commit will change.
-    return y, sums, torch.stack([center, scale, *batch])
+    return y, factors, sums, torch.stack([center, scale, *batch])
 
 
 def _backward(
@@ -70,21 +70,22 @@ def _backward(
     passes = backends.passes_for(tokens.x)
     center, scale, *moments = vectors.unbind()
     batch = Moments(*moments)
-    dbias, dy_centered = passes.gradient_sums(tokens, dy, center).unbind()
-    dweight = dy_centered * scale
+    dy_sums = passes.gradient_sums(tokens, dy, center)
+    dbias, dweight = dy_sums[0], dy_sums[1] * scale
 
-    counts = loss_scale != 0  # a dummy batch has a loss scale of 0
-    g_sums = torch.stack([dbias, dweight]) * weight / torch.where(counts, loss_scale, 1)  # Σg and Σg·z
+    real = loss_scale.bool()  # a dummy batch has a loss scale of 0
+    g_sums = torch.stack([dbias, dweight]) * (weight / (loss_scale + ~real))  # Σg and Σg·z
     mean_g, mean_gz = (_over_batch(layer, g_sums) / batch.tokens).unbind()
     a, b, c = layer.gradient(batch, Backward(scale, mean_g, mean_gz))
     # dy carries the loss scale. The terms without dy must be given it.
     dx = passes.input_gradient(tokens, dy, center, a * weight, b * scale * loss_scale, c * loss_scale)
 
-    count, sum_u, sum_uu = sums.unbind()
-    sum_zz = (sum_uu - center * (2 * sum_u - count * center)) * scale * scale
-    penalty = layer.penalty(batch) * count / batch.tokens  # this process's share of it
-    record = torch.stack([count, sum_u, sum_uu, g_sums[1].double(), sum_zz, penalty])
-    return dx, dweight.to(weight.dtype), dbias.to(weight.dtype), torch.where(counts, record, 0)
+    # Weighted by this process's own tokens, so that they add up rightly whether the batch was shared or not.
+    mean_zz = (batch.variance + (batch.mean - center).square()) * scale.square()
+    penalty = layer.penalty(batch)
+    means = torch.stack([mean_gz, mean_zz, torch.zeros_like(scale) if penalty is None else penalty / batch.tokens])
+    record = torch.cat([sums, means.double() * sums[0]])
+    return dx, dweight.to(weight.dtype), dbias.to(weight.dtype), record * real
 
 
 def _over_batch(layer: "BatchAxisNorm", sums: Tensor) -> Tensor:

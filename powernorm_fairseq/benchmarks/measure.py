@@ -1,0 +1,73 @@
+"""What a measurement is, and how a command is timed."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ..errors import UserError
+
+
+class Sample(NamedTuple):
+    values: list[float]
+    megabytes: float | None = None  # peak memory
+    output: str = ""
+
+
+class Comparison(NamedTuple):
+    work: str
+    unit: str  # a time ("ms") or a rate ("…/s")
+    ours: str
+    peer: str
+    our_value: float
+    peer_value: float
+    our_megabytes: float | None
+    peer_megabytes: float | None
+    note: str = ""
+
+    @property
+    def speedup(self) -> float:
+        return self.our_value / self.peer_value if self.unit.endswith("/s") else self.peer_value / self.our_value
+
+
+def interleaved(contenders: dict[str, Callable[[], Sample]], rounds: int) -> dict[str, Sample]:
+    """Take turns, so that a machine that slows down slows everyone down."""
+    taken = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
+    return {
+        name: Sample(
+            [value for turn in taken for value in turn[name].values],
+            max(turn[name].megabytes or 0 for turn in taken) or None,
+            taken[-1][name].output,
+        )
+        for name in contenders
+    }
+
+
+def compared(work: str, unit: str, samples: dict[str, Sample], pairs: Iterable[tuple[str, str]]) -> list[Comparison]:
+    """Medians, for each (ours, peer) of which both were measured."""
+    medians = {name: statistics.median(sample.values) for name, sample in samples.items()}
+    return [
+        Comparison(work, unit, ours, peer, medians[ours], medians[peer], samples[ours].megabytes, samples[peer].megabytes)
+        for ours, peer in pairs
+        if ours in samples and peer in samples
+    ]
+
+
+def run_command(command: list[str]) -> Sample:
+    """Run a fairseq or powernorm command in a new interpreter. The value is its wall time in seconds."""
+    module = command[0].replace("fairseq-", "fairseq_cli.").replace("-", "_").replace("powernorm", "powernorm_fairseq")
+    # Without the plugin, fairseq cannot load its own checkpoints. These are ones that the benchmark has just made.
+    environment = os.environ | ({} if "--user-dir" in command else {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"})
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-m", module, *command[1:]], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        output = process.stdout.read().decode(errors="replace") if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        raise UserError(f"{' '.join(command)} failed:\n{output[-3000:]}")
+    return Sample([seconds], usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output)
