@@ -21,7 +21,7 @@ def stock(command: list[str]) -> list[str]:
     translation = "transformer_pn" in command
     names = {
         "transformer_pn": ["transformer_iwslt_de_en", "--encoder-normalize-before", "--decoder-normalize-before"],
-        "transformer_lm_pn": ["transformer_lm"],
+        "transformer_lm_pn": ["transformer_lm", "--decoder-normalize-before"],
         "fused_cross_entropy": ["label_smoothed_cross_entropy" if translation else "cross_entropy"],
         "fused_adam": ["adam"],
     }
@@ -31,9 +31,15 @@ def stock(command: list[str]) -> list[str]:
             next(words)
         else:
             result += names.get(word, [word])
-    if translation:  # our decoder takes the encoder's sizes by itself, and we leave out flags at their default
-        defaults = {"--encoder-ffn-embed-dim": "2048", "--encoder-embed-dim": "512"}
-        for flag, default in defaults.items():
-            value = command[command.index(flag) + 1] if flag in command else default
-            result += [flag, value, flag.replace("encoder", "decoder"), value]
+
+    def repeat(flag: str, default: str, *others: str) -> list[str]:
+        """Our model copies some sizes by itself, and our commands leave out flags at our defaults."""
+        value = command[command.index(flag) + 1] if flag in command else default
+        return [word for name in (flag, *others) for word in (name, value)]
+
+    if translation:
+        result += repeat("--encoder-embed-dim", "512", "--decoder-embed-dim")
+        result += repeat("--encoder-ffn-embed-dim", "2048", "--decoder-ffn-embed-dim")
+    elif "transformer_lm_pn" in command:
+        result += repeat("--decoder-embed-dim", "512", "--decoder-input-dim", "--decoder-output-dim")
     return result

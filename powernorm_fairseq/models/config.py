@@ -41,6 +41,8 @@ class LanguageModelConfig(FairseqDataclass):
 
     decoder_embed_dim: Optional[int] = option(None, "decoder width (the encoder's, or 512)")
     decoder_ffn_embed_dim: Optional[int] = option(None, "decoder feed-forward width (the encoder's, or 2048)")
+    decoder_input_dim: Optional[int] = option(None, "taken for fairseq's sake; must equal the decoder's width")
+    decoder_output_dim: Optional[int] = option(None, "taken for fairseq's sake; must equal the decoder's width")
     decoder_layers: int = option(6, "decoder layers")
     decoder_attention_heads: int = option(8, "decoder attention heads")
     decoder_learned_pos: bool = option(False, "learned positions in the decoder, instead of sinusoids")
@@ -106,6 +108,8 @@ def read_stack(cfg: Any, side: str, *, norm: str, width: int, ffn_width: int, ma
     norm, width, heads = own("norm") or norm, own("embed_dim") or width, own("attention_heads")
     if heads < 1 or width % heads:
         raise ValueError(f"The {side}'s {heads} attention heads must divide its width of {width}.")
+    if side == "decoder" and {own("input_dim"), own("output_dim")} - {None, width}:
+        raise ValueError(f"--decoder-input-dim and --decoder-output-dim must equal the decoder's width of {width}.")
     return Stack(
         norm=norm,
         ffn_norm=own("ffn_norm") or norm,

@@ -55,6 +55,8 @@ class UpdateHook:
                 raise ValueError("--autocast bf16 cannot be combined with --fp16 or --amp: choose one precision.")
             # An fp16 overflow or an out-of-memory skip never reaches optimizer_step.
             call_after(optimizer, "zero_grad", self.updates.discard)
+            if isinstance(optimizer, AMPOptimizer):
+                _unscale_once(optimizer)
         self.updates.loss_scale.fill_(0 if ignore_grad else _loss_scale(optimizer))
         return self.stock_train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **options)
 
@@ -73,6 +75,17 @@ def _loss_scale(optimizer: Any) -> float:
         return optimizer.scaler.get_scale()
     scaler = getattr(optimizer, "scaler", None)
     return 1.0 if scaler is None else scaler.loss_scale
+
+
+def _unscale_once(optimizer: AMPOptimizer) -> None:
+    """fairseq's --amp unscales through the inner optimizer and steps through the outer one. The scaler takes them
+    for two, and divides the gradients by the loss scale twice."""
+
+    def step() -> None:
+        optimizer.scaler.step(optimizer.optimizer)
+        optimizer.scaler.update()
+
+    optimizer.step = step
 
 
 def _refuse_unsupported(model: nn.Module, cfg: Any) -> None:

@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from powernorm_fairseq.experiments import plan
+from powernorm_fairseq.experiments.request import parse_request
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    torch.set_num_threads(1)  # the workers share the cores
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def reference_data():
+    """Third-party corpora and traces are not part of the project. Tests that need them skip without."""
+
+    def find(name):
+        root = os.environ.get("POWERNORM_REFERENCE_DATA")
+        if not root or not Path(root, name).exists():
+            pytest.skip(f"set POWERNORM_REFERENCE_DATA to a folder that has {name}")
+        return Path(root, name)
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def small_corpus(tmp_path_factory):
+    """A little of the built-in data, as a user's own files. The held-out sizes are no multiples of 8."""
+    from powernorm_fairseq.data_prep import synthetic
+
+    folder = tmp_path_factory.mktemp("text")
+    synthetic.write_translation(folder)
+    for split, count in {"train": 150, "valid": 21, "test": 27}.items():
+        for language in synthetic.LANGUAGES:
+            path = folder / f"{split}.{language}"
+            path.write_text("".join(path.read_text().splitlines(keepends=True)[:count]))
+        (folder / f"{split}.txt").write_text((folder / f"{split}.tgt").read_text())
+    return folder
+
+
+def _prepared(corpus, keys, tmp_path_factory):
+    keys = [*keys, "data.subwords=120", f"out={tmp_path_factory.mktemp(corpus)}"]
+    return plan.prepare_data(parse_request(corpus, keys)).folder
+
+
+@pytest.fixture(scope="session")
+def pairs(small_corpus, tmp_path_factory):
+    """A translation data-bin."""
+    return _prepared("translation", [f"raw={small_corpus}", "source=src", "target=tgt"], tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def text(small_corpus, tmp_path_factory):
+    """A language-model data-bin."""
+    return _prepared("lm", [f"raw={small_corpus}"], tmp_path_factory)

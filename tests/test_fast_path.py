@@ -1,0 +1,72 @@
+"""The fused loss, the fused optimizer and the faster search change no result."""
+
+import pytest
+import torch
+from drivers import DECODER, LM, TRANSLATION, assert_same, make_trainer, state
+from fairseq import search
+from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+from fairseq.data import Dictionary
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from powernorm_fairseq.training import projected_loss
+from powernorm_fairseq.training.beam_search import TwoStageBeamSearch
+
+ADAM = "--lr 0.003 --adam-eps 1e-4 --weight-decay 0.1 --clip-norm 0.5"
+
+
+@pytest.mark.parametrize("kind", ["translation", "lm"])
+def test_fifty_updates_follow_stock_fairseq(pairs, text, kind):
+    if kind == "translation":
+        data, ours = pairs, f"{TRANSLATION} --share-all-embeddings --encoder-normalize-before --decoder-normalize-before"
+    else:
+        data, ours = text, f"{LM} --decoder-normalize-before"
+    ours += f" {ADAM} --label-smoothing 0.1"
+    fast, batches = make_trainer(data, f"{ours} --norm ln --criterion fused_cross_entropy --optimizer fused_adam")
+    stock, _ = make_trainer(data, f"{ours.replace('_pn', '')} --criterion label_smoothed_cross_entropy --optimizer adam")
+    stock.get_model().load_state_dict(state(fast))
+    losses = []
+    for number in range(50):
+        logs = [trainer.train_step([batches[number % len(batches)]]) for trainer in (fast, stock)]
+        losses.append([[log["loss"], log["nll_loss"]] for log in logs])
+    fast_losses, stock_losses = torch.tensor(losses).unbind(1)
+    assert stock_losses[-1, 0] < 0.85 * stock_losses[0, 0]
+    assert_close(fast_losses, stock_losses, rtol=0, atol=0.0011)  # fairseq logs three decimals
+    assert_same(dict(fast.get_model().named_parameters()), dict(stock.get_model().named_parameters()), 2e-4)
+
+
+@given(tokens=st.integers(1, 300), words=st.integers(3, 40), smoothing=st.sampled_from([0, 0.1]))
+def test_the_chunked_loss_is_fairseqs(tokens, words, smoothing):
+    torch.manual_seed(tokens)
+    features, weight = (torch.randn(rows, 5, dtype=torch.float64, requires_grad=True) for rows in (tokens, words))
+    target = torch.randint(words, (tokens,))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(projected_loss.CHUNK_LOGITS, "cpu", 1)
+        ours = projected_loss.projected_loss(features, weight, target, 1, smoothing)
+    theirs = label_smoothed_nll_loss((features @ weight.t()).log_softmax(1), target, smoothing, ignore_index=1)
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(3 * loss, [features, weight]) for loss, _ in (ours, theirs)))
+
+
+def test_the_loss_never_holds_tokens_by_vocabulary():
+    features, weight = torch.randn(4000, 4, requires_grad=True), torch.randn(8000, 4, requires_grad=True)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        projected_loss.projected_loss(features, weight, torch.randint(8000, (4000,)), 1, 0.1)[0].backward()
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 4000 * 8000 * 4 / 7
+
+
+def test_an_adaptive_softmax_is_sent_to_its_own_loss(text):
+    trainer, batches = make_trainer(text, f"{LM} {DECODER} --adaptive-softmax-cutoff 50 --criterion fused_cross_entropy")
+    with pytest.raises(ValueError, match="adaptive_loss"):
+        trainer.criterion(trainer.model, batches[0])
+
+
+@given(beams=st.integers(1, 5), words=st.integers(600, 1500), step=st.integers(0, 2))
+def test_two_stage_search_picks_fairseqs_candidates(beams, words, step):
+    torch.manual_seed(words)
+    lprobs, scores = torch.randn(3, beams, words), torch.randn(3, beams, step)
+    lprobs[0, :, -1] += 4  # past the last whole block
+    lprobs[1, :, 70:80] += 4  # all in one block
+    ours, theirs = (kind(Dictionary()).step(step, lprobs, scores) for kind in (TwoStageBeamSearch, search.BeamSearch))
+    assert_same(ours, theirs)

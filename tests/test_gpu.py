@@ -1,0 +1,91 @@
+"""Training on a GPU, through fairseq's real trainer."""
+
+import pytest
+import torch
+from drivers import (TRANSLATION, assert_same, command_line, make_trainer, run, running_state, saved_weights, state,
+                     train, train_on_two_processes)  # fmt: skip
+from fairseq import utils
+
+pytestmark = pytest.mark.gpu
+
+FAST = f"{TRANSLATION} --criterion fused_cross_entropy --label-smoothing 0.1 --norm-warmup 3 --decoder-norm rbn"
+WIDE = f"{FAST} --encoder-embed-dim 128"  # the encoder's norms are compiled at this width
+
+
+def graphs(trainer):
+    return [recording for recording in trainer.criterion.graphed.recordings.values() if recording]
+
+
+def test_a_gpu_follows_the_cpu(pairs):
+    on_gpu = train(pairs, f"{FAST} --lr 0.02", updates=20, device="cuda")
+    assert graphs(on_gpu)
+    assert_same(utils.move_to_cpu(state(on_gpu)), state(train(pairs, f"{FAST} --lr 0.02", updates=20)), 1e-3)
+
+
+def test_graphs_change_nothing_with_accumulation_and_dummy_batches(pairs):
+    def outcome(flags):
+        trainer, batches = make_trainer(pairs, f"{WIDE} --lr 0.01 {flags}", "cuda")
+        for number in range(10):
+            trainer.train_step([{}, batches[number % 3], batches[3]])
+        return trainer
+
+    graphed = outcome("")
+    assert len(graphs(graphed)) > 1
+    assert_same(state(graphed), state(outcome("--no-cuda-graphs")), 1e-3)
+
+
+def test_a_replay_draws_new_dropout_from_the_seed(pairs):
+    trainer, batches = make_trainer(pairs, f"{FAST} --dropout 0.3 --attention-dropout 0.1", "cuda")
+    for _ in range(2):
+        trainer.train_step(batches[:1])
+
+    def loss(seed):
+        torch.manual_seed(seed)
+        return trainer.criterion(trainer.model, utils.move_to_cuda(batches[0]))[0].item()
+
+    assert graphs(trainer) and loss(1) == loss(1) != loss(2)
+    replayed = loss(1)
+    trainer.criterion.graphed.recordings.clear()  # as after resuming
+    assert loss(1) == pytest.approx(replayed, rel=1e-6)
+
+
+@pytest.mark.parametrize("flags", ["--fp16", "--memory-efficient-fp16", "--amp", "--autocast bf16"])
+def test_half_precision_follows_fp32_through_overflows(pairs, flags):
+    common = f"{FAST} --optimizer fused_adam --lr 0.0005"
+    trainer, batches = make_trainer(pairs, f"{common} {flags} --fp16-init-scale 65536 --amp-batch-retries 20", "cuda")
+    while (done := trainer.get_num_updates()) < 12:
+        trainer.train_step([batches[done % len(batches)]])
+    if scaler := getattr(trainer.optimizer, "scaler", None):
+        assert (scaler.get_scale() if flags == "--amp" else scaler.loss_scale) < 65536
+    assert graphs(trainer)
+    assert_same(running_state(trainer), running_state(train(pairs, common, 12, "cuda")), 0.03)
+
+
+@pytest.mark.parametrize("flags", ["--no-cuda-graphs", ""])
+def test_a_step_never_waits_for_the_gpu(pairs, flags):
+    trainer, batches = make_trainer(pairs, f"{FAST} --optimizer fused_adam --autocast bf16 {flags}", "cuda")
+    for _ in range(2):
+        trainer.train_step(batches[:1])
+    batch, task = utils.move_to_cuda(batches[0]), trainer.task
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        task.train_step(batch, trainer.model, trainer.criterion, trainer.optimizer, 2)
+        trainer.optimizer.clip_grad_norm(1.0)
+        trainer.optimizer.step()
+        task.update_hook.updates.commit()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert trainer.get_model().encoder.layer_norm.updates == 3
+
+
+def test_recomputation_changes_nothing(pairs):
+    flags = f"{FAST} --dropout 0.1 --no-cuda-graphs"
+    assert_same(*(state(train(pairs, each, device="cuda")) for each in (flags, f"{flags} --checkpoint-activations")), 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["legacy_ddp", "pytorch_ddp"])
+def test_two_processes_on_one_gpu_equal_update_freq_two(pairs, tmp_path, backend):
+    flags = f"{FAST} --max-tokens 4000 --batch-size 30 --required-batch-size-multiple 1 --max-epoch 2 --lr 0.02"
+    run(command_line("train", pairs, f"{flags} --update-freq 2 --save-dir {tmp_path}/one", "cuda"))
+    train_on_two_processes(pairs, f"{flags} --ddp-backend {backend} --save-dir {tmp_path}/two", "cuda")
+    assert_same(saved_weights(tmp_path / "two"), saved_weights(tmp_path / "one"), 5e-4)
