@@ -1,10 +1,14 @@
+import http.server
 import os
+import threading
 from pathlib import Path
 
+import published
 import pytest
 import torch
 from hypothesis import settings
 
+from powernorm_fairseq.data_prep import synthetic
 from powernorm_fairseq.experiments import plan
 from powernorm_fairseq.experiments.request import parse_request
 
@@ -36,8 +40,6 @@ def reference_data():
 @pytest.fixture(scope="session")
 def small_corpus(tmp_path_factory):
     """A little of the built-in data, as a user's own files. The held-out sizes are no multiples of 8."""
-    from powernorm_fairseq.data_prep import synthetic
-
     folder = tmp_path_factory.mktemp("text")
     synthetic.write_translation(folder)
     for split, count in {"train": 150, "valid": 21, "test": 27}.items():
@@ -63,3 +65,27 @@ def pairs(small_corpus, tmp_path_factory):
 def text(small_corpus, tmp_path_factory):
     """A language-model data-bin."""
     return _prepared("lm", [f"raw={small_corpus}"], tmp_path_factory)
+
+
+@pytest.fixture
+def server(small_corpus, monkeypatch):
+    """Serves stand-ins for the published corpora on loopback. `server.files` can be changed."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = self.server.files[self.path[1:]]
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content) + self.server.missing_bytes))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.missing_bytes = published.archives(small_corpus), 0
+        published.point_at(f"http://127.0.0.1:{server.server_port}", server.files, monkeypatch)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()

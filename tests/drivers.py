@@ -10,6 +10,7 @@ from fairseq import options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
+from powernorm_fairseq.experiments import cli, records
 from powernorm_fairseq.experiments.process import run_fairseq
 from powernorm_fairseq.experiments.recipe import PACKAGE
 
@@ -93,3 +94,12 @@ def save(trainer, path):
 
 def saved_weights(folder, name="checkpoint_last.pt"):
     return torch.load(Path(folder, name))["model"]
+
+
+def powernorm(*arguments):
+    """The command, in this process. Returns its exit status."""
+    return cli.main([str(argument) for argument in arguments])
+
+
+def rows(out):
+    return records.read_csv(Path(out, "runs.csv"))

@@ -12,6 +12,7 @@ from powernorm_fairseq.experiments.progress import logged_statistics
 # Between them, every rule. The penalty is made strong enough to matter.
 PN_RBN = f"{TRANSLATION} --encoder-norm pn --decoder-norm rbn --norm-warmup 2 --norm-mean-weight 20"
 MIXED = f"{PN_RBN} --encoder-ffn-norm bn --decoder-ffn-norm pn_v"
+MIXED += " --activation-fn gelu --norm-penalty l2_std"  # smooth, so that rounding errors stay small
 FP16 = "--fp16 --fp16-no-flatten-grads"
 
 

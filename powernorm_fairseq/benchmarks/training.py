@@ -56,14 +56,15 @@ def _commands(run: Run, gpu: bool, updates: int) -> dict[str, list[str]]:
         period = ["--lr-period-updates", str(run["optimization.max_update"])] * ("cosine" in command)
         return [*command, *period, "--max-update", str(updates)]
 
+    tuned_stock = ["powernorm.benchmarks.tuned_stock", *stock(ours())[1:]]
     if gpu:
-        commands = {"stock, fp16": [*stock(ours()), "--fp16"], "pn, fp16": [*ours(), "--fp16"]}
+        commands = {"stock, fp16": [*tuned_stock, "--fp16"], "pn, fp16": [*ours(), "--fp16"]}
     else:
         commands = {"stock, fp32": stock(ours()), "pn, fp32": ours(), "ln, fp32": ours(norm="ln")}
     if hardware.has_bf16(gpu):
         commands |= {"pn, bf16": ours(autocast="bf16"), "ln, bf16": ours(autocast="bf16", norm="ln")}
         if not gpu:
-            commands["stock, bf16"] = ["powernorm.benchmarks.stock_bf16", *stock(ours())[1:]]
+            commands["stock, bf16"] = tuned_stock
     return commands
 
 

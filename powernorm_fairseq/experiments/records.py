@@ -8,7 +8,6 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..data_prep.text import read_lines
 from ..errors import UserError
 from .files import write_text
 
@@ -40,13 +39,16 @@ def read_result(folder: Path) -> Row | None:
 
 def read_csv(path: Path) -> list[Row]:
     """Also as a spreadsheet saves it: with a byte-order mark, CRLF, semicolons or empty rows."""
-    lines = [line for line in read_lines(path) if line.strip(",; ")] if path.exists() else []
-    if not lines:
+    try:
+        text = path.read_bytes().decode("utf-8-sig").lstrip() if path.exists() else ""
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text: save it as “CSV UTF-8”.") from None
+    if not text:
         return []
-    reader = csv.DictReader(lines, delimiter=max(",;", key=lines[0].count))
+    reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.splitlines()[0].count))
     if missing := [column for column in ("run", "norm", "test") if column not in (reader.fieldnames or ())]:
         raise UserError(f"{path} has no column {missing[0]!r} in its first line: mend it, or move it away.")
-    rows = list(reader)
+    rows = [row for row in reader if any(row.values())]
     if overfull := [number for number, row in enumerate(rows, 1) if None in row]:
         raise UserError(f"Row {overfull[0]} of {path} has more cells than the header: mend it, or move it away.")
     return rows

@@ -34,5 +34,9 @@ class NormComparisonModel(BaseFairseqModel):
             state_dict = {k: v for k, v in self.state_dict().items() if k.endswith(".version")} | dict(state_dict)
         return super().load_state_dict(state_dict, strict, *arguments, **options)
 
+    def train(self, mode: bool = True) -> Any:
+        """fairseq calls this three times an update, and reading the flags is much faster than setting them."""
+        return self if all(module.training == mode for module in self.modules()) else super().train(mode)
+
     def set_num_updates(self, num_updates: int) -> None:
         """Nothing here listens, so spare every batch fairseq's walk over all modules."""

@@ -65,8 +65,9 @@ class FusedOnGpu:
 _fused = functools.cache(FusedOnGpu)
 
 
-def run(function: Callable[..., Result], like: Tensor, per_token: list[Tensor], *arguments: Any) -> Result:
-    """Call `function(*arguments)`, fused if `like` is on a GPU and wide enough to be worth it."""
-    if like.is_cuda and worth_compiling(like) and len(like) > 1:
+def run(function: Callable[..., Result], per_token: list[Tensor], *arguments: Any) -> Result:
+    """Call `function(*arguments)`, fused if the input, per_token[0], is on a GPU and wide enough to be worth it."""
+    x = per_token[0]
+    if x.is_cuda and worth_compiling(x) and len(x) > 1:
         return _fused(function)(per_token, *arguments)
     return function(*arguments)

@@ -92,7 +92,7 @@ class BatchAxisNorm(nn.Module):
             return _evaluate(self, tokens, passes).view_as(x)
         tokens = tokens._replace(x=tokens.x.detach())
         chosen = backends.passes_for(tokens.x)
-        return backends.run(_evaluate, tokens.x, [tokens.x, tokens.padding], self, tokens, chosen).view_as(x)
+        return backends.run(_evaluate, [tokens.x, tokens.padding], self, tokens, chosen).view_as(x)
 
     def as_tokens(self, x: Tensor, padding_mask: Tensor | None = None) -> Tokens:
         if x.shape[-1] != self.width:
@@ -119,7 +119,17 @@ class BatchAxisNorm(nn.Module):
     @torch.no_grad()
     def commit(self) -> None:
         """Fold `pending` into the running state, as one update."""
-        backends.run(_commit, self.weight, [], self)
+        pending, dtype = self.pending, self.updates.dtype
+        moments = Moments.from_sums(pending[MOMENT_SUMS], dtype)
+        mean_gz, mean_zz = (pending[SUM_GZ : SUM_ZZ + 1].to(dtype) / moments.tokens).unbind()
+        state = self.next_state(Update(self.updates + 1, moments, mean_gz, mean_zz))
+        # An update that saw no token, or overflowed, changes nothing. `where`, not `if`: a GPU need not be waited for.
+        valid = (pending[0, 0] > 0) & torch.stack([mean_gz, *state.values()]).isfinite().all()
+        for name, value in state.items():
+            buffer = getattr(self, name)
+            buffer.copy_(torch.where(valid, value, buffer))
+        self.updates.add_(valid)
+        pending.zero_()
 
     def _center_and_scale(self, center: Tensor, mean_square: Tensor) -> tuple[Tensor, Tensor]:
         return center, (mean_square + self.eps).rsqrt()
@@ -168,17 +178,3 @@ def _evaluate(layer: BatchAxisNorm, tokens: Tokens, passes: Any) -> Tensor:
         moments = layer.running_moments()
     center, scale = layer._center_and_scale(*moments)
     return passes.affine(tokens, center, scale * layer.weight, layer.bias)
-
-
-def _commit(layer: BatchAxisNorm) -> None:
-    pending, dtype = layer.pending, layer.updates.dtype
-    moments = Moments.from_sums(pending[MOMENT_SUMS], dtype)
-    mean_gz, mean_zz = (pending[SUM_GZ : SUM_ZZ + 1].to(dtype) / moments.tokens).unbind()
-    state = layer.next_state(Update(layer.updates + 1, moments, mean_gz, mean_zz))
-    # An update that saw no token, or overflowed, changes nothing. `where`, not `if`: a GPU need not be waited for.
-    valid = (pending[0, 0] > 0) & torch.stack([mean_gz, *state.values()]).isfinite().all()
-    for name, value in state.items():
-        buffer = getattr(layer, name)
-        buffer.copy_(torch.where(valid, value, buffer))
-    layer.updates.add_(valid)
-    pending.zero_()

@@ -26,7 +26,7 @@ class TrainingPass(torch.autograd.Function):
         ctx: Any, layer: "BatchAxisNorm", x: Tensor, padding: Tensor, weight: Tensor, bias: Tensor, mailbox: Tensor
     ) -> Tensor:
         tokens = Tokens(x.detach(), padding, layer.groups, layer.eps)
-        y, *saved = backends.run(_forward, x, [tokens.x, padding], layer, tokens, weight, bias)
+        y, *saved = backends.run(_forward, [tokens.x, padding], layer, tokens, weight, bias)
         ctx.layer = layer
         ctx.save_for_backward(x, padding, weight, *saved)
         return y
@@ -39,7 +39,7 @@ class TrainingPass(torch.autograd.Function):
         x, padding, weight, factors, *saved = ctx.saved_tensors
         tokens, dy = Tokens(x.detach(), padding, layer.groups, layer.eps, factors), dy.contiguous().detach()
         dx, dweight, dbias, record = backends.run(
-            _backward, x, [tokens.x, padding, factors, dy], layer, tokens, dy, weight, layer.loss_scale(), *saved
+            _backward, [tokens.x, padding, factors, dy], layer, tokens, dy, weight, layer.loss_scale(), *saved
         )
         if torch.compiler.is_compiling():
             # A traced backward can have no side effects, so the record travels as the mailbox's gradient.

@@ -31,9 +31,12 @@ class NormUpdates:
             dist.all_reduce(pooled)
             for layer, share in zip(self.layers, pooled.split([n.width for n in self.layers], dim=1), strict=True):
                 layer.pending.copy_(share)
+        self.commit_layers()
+        return pooled[PENALTY].sum()
+
+    def commit_layers(self) -> None:
         for layer in self.layers:
             layer.commit()
-        return pooled[PENALTY].sum()
 
     def discard(self) -> None:
         """Whenever gradients are thrown away, so are the statistics of the passes that made them."""

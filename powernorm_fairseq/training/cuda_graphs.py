@@ -6,8 +6,10 @@ and each shape is recorded the second time that it comes. All graphs share one p
 gradient buffer, so a hundred shapes take little more memory than one.
 """
 
+import contextlib
+import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,8 +19,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..models.stack import LayerStack
 from ..norms import BatchAxisNorm
+from ..norms.updates import NormUpdates
 
-LENGTH_MULTIPLE = 8
+LENGTH_MULTIPLE = 4
 MAX_GRAPHS = 512  # further shapes run without one
 
 Inputs = dict[str, Tensor]
@@ -28,7 +31,7 @@ LossFunction = Callable[[Any, Inputs], tuple[Tensor, Tensor]]
 class GraphedLoss:
     """`loss_function(model, inputs)`, which returns the loss and the loss without smoothing."""
 
-    def __init__(self, model: Any, loss_function: LossFunction, pad: int) -> None:
+    def __init__(self, model: Any, updates: NormUpdates, loss_function: LossFunction, pad: int) -> None:
         self.model, self.loss_function, self.pad = model, loss_function, pad
         self.enabled = all(map(_can_be_recorded, model.modules()))
         self.max_length = min(m.max_positions() for m in model.modules() if isinstance(m, LayerStack))
@@ -38,12 +41,14 @@ class GraphedLoss:
         if self.enabled:
             self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             self.gradient = self.parameters[0].new_empty(sum(p.numel() for p in self.parameters))
+            if updates.layers:
+                updates.commit_layers = _replayed(updates.commit_layers, self.stream)  # type: ignore[method-assign]
 
     def __call__(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         # A second replay before the first one's backward would overwrite its activations.
         if not self.enabled or not torch.is_grad_enabled() or self.awaiting_backward() is not None:
             return self.loss_function(self.model, inputs)
-        inputs = {name: self._padded(tensor) for name, tensor in inputs.items()}
+        inputs = self._padded(inputs)
         shape = tuple(tensor.shape for tensor in inputs.values())
         if shape not in self.recordings:  # the first time, anything that needs compiling is compiled
             if len(self.recordings) < MAX_GRAPHS:
@@ -53,12 +58,12 @@ class GraphedLoss:
         torch._foreach_copy_(list(recording.inputs.values()), list(inputs.values()))
         return _Replay.apply(self, recording, *self.parameters)
 
-    def _padded(self, tokens: Tensor) -> Tensor:
-        if tokens.dim() != 2:
-            return tokens
-        length = tokens.shape[1]
-        extra = min(-length % LENGTH_MULTIPLE, self.max_length - length)
-        return F.pad(tokens, (0, extra), value=self.pad) if extra > 0 else tokens
+    def _padded(self, inputs: Inputs) -> Inputs:
+        """Sources and targets to one length, which leaves a few dozen shapes of the hundreds in a corpus."""
+        lengths = {name: tensor.shape[1] for name, tensor in inputs.items() if tensor.dim() == 2}
+        longest = max(lengths.values())
+        common = min(longest + -longest % LENGTH_MULTIPLE, self.max_length)
+        return inputs | {n: F.pad(inputs[n], (0, common - own), value=self.pad) for n, own in lengths.items() if own < common}
 
 
 def _can_be_recorded(module: nn.Module) -> bool:
@@ -77,22 +82,40 @@ class Recording:
         self.inputs = {name: tensor.clone() for name, tensor in inputs.items()}
         self.losses, self.dloss = torch.zeros(2, device="cuda"), torch.zeros((), device="cuda")
         self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        torch.cuda.synchronize()
-        # Not `torch.cuda.graph`, which collects garbage and empties the allocator's cache each time.
-        # Thread-local, because the data loader's thread goes on pinning memory meanwhile.
-        with torch.cuda.stream(owner.stream):
-            self.forward.capture_begin(owner.pool, capture_error_mode="thread_local")
-            try:
-                loss, nll = owner.loss_function(owner.model, self.inputs)
-                self.losses.copy_(torch.stack([loss.detach(), nll]))
-            finally:
-                self.forward.capture_end()
-            self.backward.capture_begin(owner.pool, capture_error_mode="thread_local")
-            try:
-                grads = torch.autograd.grad(loss, owner.parameters, self.dloss, materialize_grads=True)
-                torch.cat([grad.flatten() for grad in grads], out=owner.gradient)
-            finally:
-                self.backward.capture_end()
+        with _recording(self.forward, owner.stream, owner.pool):
+            loss, nll = owner.loss_function(owner.model, self.inputs)
+            self.losses.copy_(torch.stack([loss.detach(), nll]))
+        with _recording(self.backward, owner.stream, owner.pool):
+            grads = torch.autograd.grad(loss, owner.parameters, self.dloss, materialize_grads=True)
+            torch.cat([grad.flatten() for grad in grads], out=owner.gradient)
+
+
+@contextlib.contextmanager
+def _recording(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream, pool: Any = None) -> Iterator[None]:
+    """Unlike `torch.cuda.graph`, this does not collect garbage and empty the allocator's cache each time."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        graph.capture_begin(pool, capture_error_mode="thread_local")  # the data loader's thread goes on pinning
+        try:
+            yield
+        finally:
+            graph.capture_end()
+
+
+def _replayed(action: Callable[[], None], stream: torch.cuda.Stream) -> Callable[[], None]:
+    """`action` as a graph of its own, from its second call on."""
+    graph, calls = torch.cuda.CUDAGraph(), itertools.count()
+
+    def call() -> None:
+        number = next(calls)
+        if number == 0:
+            return action()
+        if number == 1:
+            with _recording(graph, stream):
+                action()
+        graph.replay()
+
+    return call
 
 
 class _Replay(torch.autograd.Function):

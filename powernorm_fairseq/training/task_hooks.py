@@ -49,8 +49,10 @@ class UpdateHook:
         **options: Any,
     ) -> Any:  # fmt: skip
         # Only now is the model on its device, and is there an optimizer.
-        if self.updates is None or model is not self.model or optimizer is not self.optimizer:
-            self.model, self.optimizer, self.updates = model, optimizer, NormUpdates(model)
+        if self.updates is None or model is not self.model:
+            self.model, self.optimizer, self.updates = model, None, NormUpdates(model)
+        if optimizer is not self.optimizer:
+            self.optimizer = optimizer
             if getattr(model, "trains_in_bf16", False) and getattr(optimizer, "scaler", None) is not None:
                 raise ValueError("--autocast bf16 cannot be combined with --fp16 or --amp: choose one precision.")
             # An fp16 overflow or an out-of-memory skip never reaches optimizer_step.

@@ -1,0 +1,51 @@
+# Sourced by the other scripts. Sets PYTHON to an interpreter that has the package, making .venv if need be.
+# Set EXTRAS to "test" or "test,lint" first to have those tools as well.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+TORCH=torch==2.13.0
+
+fail() {
+  echo "powernorm: $*" >&2
+  exit 1
+}
+
+has_package() {
+  local modules="powernorm_fairseq fairseq"
+  [[ ${EXTRAS:-} == *test* ]] && modules+=" pytest xdist hypothesis"
+  [[ ${EXTRAS:-} == *lint* ]] && modules+=" ruff mypy"
+  # -I: the working folder must not pass for an installed package.
+  "$1" -I -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' $modules 2>/dev/null
+}
+
+make_venv() {
+  local python=${PYTHON:-python3} venv=$ROOT/.venv
+  "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' 2>/dev/null ||
+    fail "this needs Python 3.10 to 3.12, but $python is $("$python" -V 2>&1). Name another with PYTHON=python3.11."
+  command -v "${CXX:-c++}" >/dev/null ||
+    fail "fairseq is built from source, and there is no C++ compiler (${CXX:-c++}). On Debian: apt install g++ python3-dev."
+  echo "Setting up $venv. The first time, this takes a few minutes." >&2
+  rm -f "$venv/.ready"
+  "$venv/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$venv"
+
+  local install=("$venv/bin/python" -m pip install --quiet)
+  if "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info >= (3, 11))'; then
+    # Newer pips refuse the metadata of the omegaconf that official fairseq needs.
+    "${install[@]}" 'pip<24.1'
+    "${install[@]}" "$TORCH"
+  else
+    # Built against the torch that is here: left to itself, pip would fetch a second one to build with.
+    "${install[@]}" "$TORCH" setuptools wheel cython numpy
+    "${install[@]}" --no-build-isolation --no-deps "$(grep -o 'fairseq-fixed==[0-9.]*' "$ROOT/setup.py")"
+  fi
+  "${install[@]}" --editable "$ROOT${EXTRAS:+[$EXTRAS]}"
+  cp "$ROOT/setup.py" "$venv/.ready" # last, so that an interrupted set-up is taken up again
+}
+
+if [[ -n ${VIRTUAL_ENV:-}${CONDA_PREFIX:-} ]] && has_package python; then
+  PYTHON=python
+else
+  if ! cmp -s "$ROOT/setup.py" "$ROOT/.venv/.ready" || ! has_package "$ROOT/.venv/bin/python"; then
+    make_venv >&2
+  fi
+  PYTHON=$ROOT/.venv/bin/python
+fi
