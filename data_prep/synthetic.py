@@ -16,9 +16,9 @@ LANGUAGES = ("src", "tgt")
 SENTENCES = {"train": 12_000, "valid": 200, "test": 200}
 
 NOUNS = "cat dog bird fox horse child teacher farmer sailor king queen doctor poet baker wolf owl".split()
-ADJECTIVES = "old young small tall quiet brave tired clever red pale".split()
-VERBS = "see hear follow help greet fear paint find".split()
-PLACES = "near behind beside".split()
+ADJECTIVES = ["old", "young", "small", "tall", "quiet", "brave", "tired", "clever", "red", "pale"]
+VERBS = ["see", "hear", "follow", "help", "greet", "fear", "paint", "find"]
+PLACES = ["near", "behind", "beside"]
 
 
 def write_translation(folder: Path) -> None:

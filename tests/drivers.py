@@ -61,7 +61,14 @@ def assert_same(ours, theirs, tolerance=0.0):
 
 
 def command_line(name, data, flags, device="cpu"):
-    return [f"fairseq-{name}", str(data), "--user-dir", str(PACKAGE), *shlex.split(flags), *["--cpu"] * (device == "cpu")]
+    return [
+        f"fairseq-{name}",
+        str(data),
+        "--user-dir",
+        str(PACKAGE),
+        *shlex.split(flags),
+        *["--cpu"] * (device == "cpu"),
+    ]
 
 
 def run(*commands):

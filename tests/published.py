@@ -51,20 +51,26 @@ def archives(small_corpus):
     return {
         "de-en.tgz": tar(iwslt),
         "training-parallel-europarl-v7.tgz": tar(pair("training/europarl-v7.de-en", "train")),
-        "training-parallel-commoncrawl.tgz": tar(pair("commoncrawl.de-en", "train") | {"commoncrawl.de-en.annotation": ""}),
+        "training-parallel-commoncrawl.tgz": tar(
+            pair("commoncrawl.de-en", "train") | {"commoncrawl.de-en.annotation": ""}
+        ),
         "training-parallel-nc-v12.tgz": tar(pair("training/news-commentary-v12.de-en", "train")),
         "training-parallel-nc-v11.tgz": tar(pair("training-parallel-nc-v11/news-commentary-v11.de-en", "valid")),
         "dev.tgz": tar(pair("dev/newstest2013", "valid")),
-        "test-full.tgz": tar({
-            "test-full/newstest2014-deen-src.en.sgm": segments(text("test", "en")),
-            "test-full/newstest2014-deen-ref.de.sgm": segments(text("test", "de")),
-        }),
+        "test-full.tgz": tar(
+            {
+                "test-full/newstest2014-deen-src.en.sgm": segments(text("test", "en")),
+                "test-full/newstest2014-deen-ref.de.sgm": segments(text("test", "de")),
+            }
+        ),
         **{f"ptb.{split}.txt": text(split).encode() for split in splits},
         **{
-            f"wikitext-{size}-v1.zip": zipped({f"wikitext-{size}/wiki.{s}.tokens": f" \n = A = \n \n{text(s)}" for s in splits})
+            f"wikitext-{size}-v1.zip": zipped(
+                {f"wikitext-{size}/wiki.{s}.tokens": f" \n = A = \n \n{text(s)}" for s in splits}
+            )
             for size in (2, 103)
         },
-    }  # fmt: skip
+    }
 
 
 def checksum(like, content):

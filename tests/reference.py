@@ -4,8 +4,22 @@ import torch
 
 
 class Reference:
-    def __init__(self, name, weight, bias, groups=0, eps=1e-5, warmup=0, alpha_fwd=0.9, alpha_bwd=0.9,
-                 backward="released", momentum=0.05, penalty="l1_variance", mean_weight=0.1, spread_weight=0.01):  # fmt: skip
+    def __init__(
+        self,
+        name,
+        weight,
+        bias,
+        groups=0,
+        eps=1e-5,
+        warmup=0,
+        alpha_fwd=0.9,
+        alpha_bwd=0.9,
+        backward="released",
+        momentum=0.05,
+        penalty="l1_variance",
+        mean_weight=0.1,
+        spread_weight=0.01,
+    ):
         vars(self).update(locals())
         self.weight, self.bias = weight.detach().double(), bias.detach().double()
         self.mean, self.nu = torch.zeros(2, len(weight), dtype=torch.float64)

@@ -110,7 +110,9 @@ FAULTS = {
     r"has no valid.tgt\.": lambda folder: (folder / "valid.tgt").unlink(),
     r"test.src.gz cannot be read": lambda folder: (folder / "test.src").rename(folder / "test.src.gz"),
     r"Both .*test.src and .*test.src.xz": lambda folder: (folder / "test.src.xz").touch(),
-    r"gives 0 lines for the valid split": lambda folder: [(folder / f"valid.{s}").write_text("") for s in ("src", "tgt")],
+    r"gives 0 lines for the valid split": lambda folder: [
+        (folder / f"valid.{s}").write_text("") for s in ("src", "tgt")
+    ],
     r"Sentence 28 of the test split .* over the limit of 1,024": lambda f: append(f, "test", ("the " * 1100, "it")),
 }
 
@@ -184,7 +186,10 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, name, pack):
     (tmp_path / name).write_bytes(pack({"../up.txt": "1", f"{tmp_path}/absolute.txt": "2"}))
     (tmp_path / "inside").mkdir()
     download.unpack(download.Download(f"x/{name}", None, ("*.txt",)), tmp_path / name, tmp_path / "inside")
-    assert sorted(str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*.txt")) == ["inside/absolute.txt", "inside/up.txt"]
+    assert sorted(str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*.txt")) == [
+        "inside/absolute.txt",
+        "inside/up.txt",
+    ]
 
 
 def test_no_synthetic_test_sentence_is_trained_on(tmp_path):
@@ -206,5 +211,7 @@ def test_wmt_sgm_gives_newstest2014(reference_data):
     folder, wmt = reference_data("corpora/wmt14"), CORPORA["wmt14"]
     layout = wmt.locate(text.Folder(folder), wmt.languages)
     assert layout.test[0].files[0].suffix == ".sgm"
-    usual = list(zip(*(text.read_lines(folder / f"newstest2014.{language}") for language in wmt.languages), strict=True))
+    usual = list(
+        zip(*(text.read_lines(folder / f"newstest2014.{language}") for language in wmt.languages), strict=True)
+    )
     assert len(usual) == 3003 and sorted(clean.aligned(layout.test)) == sorted(usual)

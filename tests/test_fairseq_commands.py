@@ -32,7 +32,9 @@ def test_generate_scores_every_sentence(pairs, translator):
 
 def test_an_ensemble_of_one_model_twice_is_that_model(pairs, translator):
     def translations(path):
-        return re.findall(r"^H-\d+\t\S+\t(.*)", fairseq("generate", pairs, f"--path {path} --max-len-b 9"), re.MULTILINE)
+        return re.findall(
+            r"^H-\d+\t\S+\t(.*)", fairseq("generate", pairs, f"--path {path} --max-len-b 9"), re.MULTILINE
+        )
 
     path = translator / "checkpoint_last.pt"
     assert translations(f"{path}:{path}") == translations(path) != []
@@ -45,7 +47,9 @@ def test_validate_scores_every_sentence(pairs, translator):
 
 def test_interactive(pairs, translator, tmp_path):
     (tmp_path / "input").write_text("▁the ▁c at\n▁the ▁o w l ▁pl\n▁the\n")
-    flags = f"--path {translator}/checkpoint_last.pt --input {tmp_path}/input --buffer-size 3 --batch-size 3 --max-len-b 9"
+    flags = (
+        f"--path {translator}/checkpoint_last.pt --input {tmp_path}/input --buffer-size 3 --batch-size 3 --max-len-b 9"
+    )
     assert len(re.findall(r"^H-", fairseq("interactive", pairs, flags), re.MULTILINE)) == 3
 
 
@@ -61,9 +65,24 @@ def test_eval_lm_takes_the_context_that_the_model_was_trained_with(text, tmp_pat
 
 @pytest.mark.parametrize(("recipe", "norm"), [("iwslt14", "bn_scaled"), ("ptb", "pn")])
 def test_hydra_train_takes_the_recipes_as_they_are(pairs, text, tmp_path, recipe, norm):
-    keys = [f"task.data={pairs if recipe == 'iwslt14' else text}", "scale=smoke", f"norm={norm}", "+model.norm_eps=0.01"]
+    keys = [
+        f"task.data={pairs if recipe == 'iwslt14' else text}",
+        "scale=smoke",
+        f"norm={norm}",
+        "+model.norm_eps=0.01",
+    ]
     keys += [f"common.user_dir={PACKAGE}", f"checkpoint.save_dir={tmp_path}", f"hydra.run.dir={tmp_path}"]
-    run(["fairseq-hydra-train", "--config-dir", str(CONFIGS), "--config-name", recipe, *keys, "optimization.max_update=9"])
+    run(
+        [
+            "fairseq-hydra-train",
+            "--config-dir",
+            str(CONFIGS),
+            "--config-name",
+            recipe,
+            *keys,
+            "optimization.max_update=9",
+        ]
+    )
     (model,), _ = checkpoint_utils.load_model_ensemble([str(tmp_path / "checkpoint_last.pt")])
     layer = (model.encoder if recipe == "iwslt14" else model.decoder).layer_norm
     assert (layer.width, layer.groups, layer.eps, layer.updates) == (64, 4, 0.01, 9)
@@ -74,7 +93,9 @@ def test_the_user_dir_alone_is_enough(pairs, tmp_path):
     """In a new interpreter, from a copy of the folder that is not installed."""
     subprocess.run(["cp", "-rL", PACKAGE, tmp_path], check=True)
     flags = f"{pairs} --user-dir powernorm_fairseq {TRANSLATION} --max-update 2 --cpu".split()
-    subprocess.run([sys.executable, "-I", "-m", "fairseq_cli.train", *flags], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-I", "-m", "fairseq_cli.train", *flags], cwd=tmp_path, check=True, capture_output=True
+    )
     assert saved_weights(tmp_path / "checkpoints")["encoder.layer_norm.updates"] == 2
 
 

@@ -19,12 +19,17 @@ ADAM = "--lr 0.003 --adam-eps 1e-4 --weight-decay 0.1 --clip-norm 0.5"
 @pytest.mark.parametrize("kind", ["translation", "lm"])
 def test_fifty_updates_follow_stock_fairseq(pairs, text, kind):
     if kind == "translation":
-        data, ours = pairs, f"{TRANSLATION} --share-all-embeddings --encoder-normalize-before --decoder-normalize-before"
+        data, ours = (
+            pairs,
+            f"{TRANSLATION} --share-all-embeddings --encoder-normalize-before --decoder-normalize-before",
+        )
     else:
         data, ours = text, f"{LM} --decoder-normalize-before"
     ours += f" {ADAM} --label-smoothing 0.1"
     fast, batches = make_trainer(data, f"{ours} --norm ln --criterion fused_cross_entropy --optimizer fused_adam")
-    stock, _ = make_trainer(data, f"{ours.replace('_pn', '')} --criterion label_smoothed_cross_entropy --optimizer adam")
+    stock, _ = make_trainer(
+        data, f"{ours.replace('_pn', '')} --criterion label_smoothed_cross_entropy --optimizer adam"
+    )
     stock.get_model().load_state_dict(state(fast))
     losses = []
     for number in range(50):
@@ -57,7 +62,9 @@ def test_the_loss_never_holds_tokens_by_vocabulary():
 
 
 def test_an_adaptive_softmax_is_sent_to_its_own_loss(text):
-    trainer, batches = make_trainer(text, f"{LM} {DECODER} --adaptive-softmax-cutoff 50 --criterion fused_cross_entropy")
+    trainer, batches = make_trainer(
+        text, f"{LM} {DECODER} --adaptive-softmax-cutoff 50 --criterion fused_cross_entropy"
+    )
     with pytest.raises(ValueError, match="adaptive_loss"):
         trainer.criterion(trainer.model, batches[0])
 

@@ -2,8 +2,18 @@
 
 import pytest
 import torch
-from drivers import (TRANSLATION, assert_same, command_line, make_trainer, run, running_state, saved_weights, state,
-                     train, train_on_two_processes)  # fmt: skip
+from drivers import (
+    TRANSLATION,
+    assert_same,
+    command_line,
+    make_trainer,
+    run,
+    running_state,
+    saved_weights,
+    state,
+    train,
+    train_on_two_processes,
+)
 from fairseq import utils
 
 pytestmark = pytest.mark.gpu
@@ -80,7 +90,9 @@ def test_a_step_never_waits_for_the_gpu(pairs, flags):
 
 def test_recomputation_changes_nothing(pairs):
     flags = f"{FAST} --dropout 0.1 --no-cuda-graphs"
-    assert_same(*(state(train(pairs, each, device="cuda")) for each in (flags, f"{flags} --checkpoint-activations")), 1e-5)
+    assert_same(
+        *(state(train(pairs, each, device="cuda")) for each in (flags, f"{flags} --checkpoint-activations")), 1e-5
+    )
 
 
 @pytest.mark.parametrize("backend", ["legacy_ddp", "pytorch_ddp"])

@@ -71,7 +71,9 @@ def hypotheses(task, model, batch, **options):
 
 def assert_same_hypotheses(ours, theirs):
     assert [[h[0] for h in beams] for beams in ours] == [[h[0] for h in beams] for beams in theirs]
-    assert_close([[h[1] for h in beams] for beams in ours], [[h[1] for h in beams] for beams in theirs], rtol=0, atol=1e-4)
+    assert_close(
+        [[h[1] for h in beams] for beams in ours], [[h[1] for h in beams] for beams in theirs], rtol=0, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 4}, {"beam": 4, "diverse_beam_groups": 2}], ids=str)
@@ -126,8 +128,12 @@ def test_every_norm_starts_from_the_same_weights(pairs):
 
 
 def test_flags_reach_the_layers(pairs):
-    flags = "--encoder-ffn-norm rbn --encoder-final-norm rms --decoder-norm pn_v --norm-alpha-bwd 0.5 --norm-backward paper"
-    model = build(pairs, f"{TRANSLATION} {flags} --lr-scheduler inverse_sqrt --warmup-updates 77 --norm-loss-terms 2048")[2]
+    flags = (
+        "--encoder-ffn-norm rbn --encoder-final-norm rms --decoder-norm pn_v --norm-alpha-bwd 0.5 --norm-backward paper"
+    )
+    model = build(
+        pairs, f"{TRANSLATION} {flags} --lr-scheduler inverse_sqrt --warmup-updates 77 --norm-loss-terms 2048"
+    )[2]
     layer = model.encoder.layers[0]
     pn, rbn = layer.self_attn_layer_norm, layer.final_layer_norm
     chosen = (pn, rbn, model.encoder.layer_norm, model.decoder.layers[0].encoder_attn_layer_norm)
@@ -166,7 +172,9 @@ def test_refused_at_start_up(pairs, flags, message):
 )
 def test_a_checkpoint_of_another_norm_is_refused(pairs, stored, loading, message):
     with pytest.raises(ValueError, match=message):
-        build(pairs, f"{TRANSLATION} {loading}")[2].load_state_dict(build(pairs, f"{TRANSLATION} {stored}")[2].state_dict())
+        build(pairs, f"{TRANSLATION} {loading}")[2].load_state_dict(
+            build(pairs, f"{TRANSLATION} {stored}")[2].state_dict()
+        )
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.3])
@@ -182,7 +190,11 @@ def test_fast_dropout(rate):
     assert residual.grad.eq(1).all()
     dropped, noise = y.eq(1), 5 * (rate / count) ** 0.5
     assert abs(dropped.float().mean() - rate) < noise
-    for other in (later.eq(0), dropped.roll(1, 0), dropped.roll(1, 1)):  # independent of the next call and of neighbours
+    for other in (
+        later.eq(0),
+        dropped.roll(1, 0),
+        dropped.roll(1, 1),
+    ):  # independent of the next call and of neighbours
         assert abs((dropped & other).float().mean() - rate**2) < noise
     torch.manual_seed(0)
     assert_same(module(x, residual), y)

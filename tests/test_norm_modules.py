@@ -105,7 +105,9 @@ def test_another_norms_state_is_refused():
         build_norm("rbn", 8).load_state_dict(build_norm("bn", 8).state_dict())
 
 
-@pytest.mark.parametrize(("cast", "dtype"), [("half", torch.float32), ("bfloat16", torch.float32), ("double", torch.float64)])
+@pytest.mark.parametrize(
+    ("cast", "dtype"), [("half", torch.float32), ("bfloat16", torch.float32), ("double", torch.float64)]
+)
 def test_state_keeps_its_precision(cast, dtype):
     layer = build_norm("pn", 8)
     layer.running_power.fill_(1 + 2**-20)

@@ -13,7 +13,13 @@ PUBLISHED = ["iwslt14", "wmt14", "wmt16", "ptb", "wikitext103", "wikitext2"]
 
 @pytest.mark.parametrize("corpus", PUBLISHED)
 def test_each_corpus_runs_from_download_to_table(server, tmp_path, corpus, capsys):
-    keys = ["scale=smoke", "norms=pn", f"out={tmp_path}", f"downloads={tmp_path}/downloads", "optimization.max_update=12"]
+    keys = [
+        "scale=smoke",
+        "norms=pn",
+        f"out={tmp_path}",
+        f"downloads={tmp_path}/downloads",
+        "optimization.max_update=12",
+    ]
     assert powernorm("run", corpus, *keys, *["data.subwords=100"] * (corpus[1] in "wm")) == 0
     (row,) = rows(tmp_path)
     assert (row["status"], row["updates"]) == ("ok", "12") and float(row["test"]) >= 0

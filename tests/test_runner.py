@@ -21,7 +21,7 @@ from powernorm_fairseq.experiments import metrics, records
 from powernorm_fairseq.experiments.tables import tables
 
 QUICK = ["scale=smoke", "norms=pn", "data.subwords=120", "optimization.max_update=12", "model.autocast=off"]
-LONGER = ["optimization.max_update=120", "checkpoint.save_interval_updates=10", "model.dropout=0.1"]
+LONGER = ["optimization.max_update=120", "checkpoint.save_interval_updates=7", "model.dropout=0.1"]
 
 
 @pytest.fixture
@@ -46,7 +46,10 @@ def test_only_new_runs_are_run_and_only_like_runs_are_averaged(lm, tmp_path, cap
     output = capsys.readouterr().out
     assert "1 of 2 runs to do" in output and re.search(r"\| pn +\| [\d.]+ ± [\d.]+ .*\| 2 ", output)
     before = rows(tmp_path)
-    assert {path.name for path in (tmp_path / before[0]["run"]).glob("*.pt")} == {"checkpoint_last.pt", "checkpoint_average.pt"}
+    assert {path.name for path in (tmp_path / before[0]["run"]).glob("*.pt")} == {
+        "checkpoint_last.pt",
+        "checkpoint_average.pt",
+    }
 
     assert powernorm(*lm, "optimization.max_update=8") == 0
     assert "1 of 1 ended in warm-up" in capsys.readouterr().out
@@ -70,7 +73,9 @@ def test_a_sweep_is_one_table_and_a_diverged_run_a_row_of_it(lm, tmp_path, capsy
     assert powernorm(*lm, "optimization.lr=1e30,0.003") == 0
     diverged, fine = rows(tmp_path)
     assert (diverged["status"], diverged["test"], fine["status"]) == ("diverged", "", "ok")
-    assert re.search(r"\| norm +\| optimization.lr .*\n.*\n.*1e\+30.*1 of 1 diverged.*\n.*0\.003", capsys.readouterr().out)
+    assert re.search(
+        r"\| norm +\| optimization.lr .*\n.*\n.*1e\+30.*1 of 1 diverged.*\n.*0\.003", capsys.readouterr().out
+    )
 
 
 def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):
@@ -182,11 +187,18 @@ def test_a_data_bin_is_taken_as_it_is(small_corpus, tmp_path):
     prefixes = [f"--{split}pref={small_corpus}/{split}" for split in ("train", "valid", "test")]
     run(["fairseq-preprocess", "-s", "src", "-t", "tgt", *prefixes, f"--destdir={tmp_path}/bin"])
     before = sorted((tmp_path / "bin").iterdir())
-    assert powernorm("run", "translation", f"raw={tmp_path}/bin", f"out={tmp_path}/my runs é", "scale=smoke", "norms=rbn") == 0
+    assert (
+        powernorm("run", "translation", f"raw={tmp_path}/bin", f"out={tmp_path}/my runs é", "scale=smoke", "norms=rbn")
+        == 0
+    )
     (row,) = rows(tmp_path / "my runs é")
     output = (tmp_path / "my runs é" / row["run"] / "test.log").read_text()
-    hypotheses = [h for _, h in sorted((int(n), h) for n, h in re.findall(r"^H-(\d+)\t\S+\t(.*)", output, re.MULTILINE))]
-    expected = sacrebleu.corpus_bleu(hypotheses, [(small_corpus / "test.tgt").read_text().splitlines()], tokenize="none")
+    hypotheses = [
+        h for _, h in sorted((int(n), h) for n, h in re.findall(r"^H-(\d+)\t\S+\t(.*)", output, re.MULTILINE))
+    ]
+    expected = sacrebleu.corpus_bleu(
+        hypotheses, [(small_corpus / "test.tgt").read_text().splitlines()], tokenize="none"
+    )
     assert float(row["test"]) == round(expected.score, 2) > 0
     assert sorted((tmp_path / "bin").iterdir()) == before
 
@@ -206,7 +218,10 @@ def test_runs_csv_survives_a_spreadsheet(tmp_path):
     path = tmp_path / "runs.csv"
     path.write_bytes('\ufeffrun;norm;test;my note\r\na;ln;1.5;"two\r\nlines;  x"\r\n;;;\r\n'.encode())
     records.add_to_csv(path, [{"run": "b", "norm": "pn"}, {"run": "a", "norm": "ln", "test": 2.5}])
-    assert [(row["run"], row["test"], row["my note"]) for row in rows(tmp_path)] == [("a", "2.5", "two\r\nlines;  x"), ("b", "", "")]
+    assert [(row["run"], row["test"], row["my note"]) for row in rows(tmp_path)] == [
+        ("a", "2.5", "two\r\nlines;  x"),
+        ("b", "", ""),
+    ]
 
 
 def test_a_result_from_a_newer_release_is_refused(tmp_path):
@@ -220,7 +235,9 @@ def test_quickstart_ends_in_commands_that_work(tmp_path, monkeypatch, capsys):
     assert powernorm("quickstart", "norms=pn", "optimization.max_update=200") == 0
     bleu, perplexity = (float(row["test"]) for row in rows("runs/quickstart"))
     assert bleu > 20 and perplexity < 300  # chance: 0, and 1,000
-    train, generate = (shlex.split(line) for line in capsys.readouterr().out.splitlines() if line.startswith("fairseq-"))
+    train, generate = (
+        shlex.split(line) for line in capsys.readouterr().out.splitlines() if line.startswith("fairseq-")
+    )
     assert "--arch transformer_pn" in " ".join(train)
     run(train)
     assert "Translated 200 sentences" in run(generate)

@@ -3,11 +3,21 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from drivers import (LM, TRANSLATION, assert_same, configuration, fairseq, make_trainer, running_state, save, saved_weights,
-                     state, train, train_on_two_processes)  # fmt: skip
+from drivers import (
+    LM,
+    TRANSLATION,
+    assert_same,
+    configuration,
+    fairseq,
+    make_trainer,
+    running_state,
+    save,
+    saved_weights,
+    state,
+    train,
+    train_on_two_processes,
+)
 from fairseq import checkpoint_utils, metrics
-
-from powernorm_fairseq.experiments.progress import logged_statistics
 
 # Between them, every rule. The penalty is made strong enough to matter.
 PN_RBN = f"{TRANSLATION} --encoder-norm pn --decoder-norm rbn --norm-warmup 2 --norm-mean-weight 20"
@@ -39,10 +49,15 @@ def test_recomputation_changes_nothing(pairs):
     assert_same(state(train(pairs, f"{flags} --checkpoint-activations")), state(train(pairs, flags)))
 
 
-@pytest.mark.parametrize("flags", [FP16, "--memory-efficient-fp16 --optimizer fused_adam --lr 0.001", f"{FP16} --criterion fused_cross_entropy"])
+@pytest.mark.parametrize(
+    "flags",
+    [FP16, "--memory-efficient-fp16 --optimizer fused_adam --lr 0.001", f"{FP16} --criterion fused_cross_entropy"],
+)
 def test_the_loss_scale_changes_neither_nu_nor_the_rbn_gradient(pairs, flags):
     def outcome(scale, more=""):
-        trainer, batches = make_trainer(pairs, f"{PN_RBN} {flags} --norm-mean-weight 2 --fp16-init-scale {scale} --batch-size 1 {more}")
+        trainer, batches = make_trainer(
+            pairs, f"{PN_RBN} {flags} --norm-mean-weight 2 --fp16-init-scale {scale} --batch-size 1 {more}"
+        )
         trainer.train_step(batches[:1])
         assert trainer.get_num_updates() == 1
         model = trainer.get_model()
@@ -195,10 +210,11 @@ def test_synchronised_statistics_equal_one_large_batch(pairs, tmp_path):
 
 def test_a_resumed_run_equals_an_uninterrupted_one(text, tmp_path):
     # Wide enough for the compiled dropout and norms.
-    flags = f"{LM} --decoder-embed-dim 128 --decoder-input-dim 128 --decoder-output-dim 128 --decoder-ffn-embed-dim 1024 --dropout 0.1 --activation-dropout 0.1"
+    flags = f"{LM} --decoder-embed-dim 128 --decoder-input-dim 128 --decoder-output-dim 128"
+    flags += " --decoder-ffn-embed-dim 1024 --dropout 0.1 --activation-dropout 0.1"
     flags += " --norm-warmup 2 --optimizer fused_adam --lr 0.001 --criterion fused_cross_entropy --max-tokens 640"
-    log = fairseq("train", text, f"{flags} --max-update 9 --save-dir {tmp_path}/whole --log-format json")
-    assert any(float(entry.get("epoch", 0)) > 1 for entry in map(logged_statistics, log.splitlines()))
-    for stop in (3, 9):
+    assert 3 < batches_in_an_epoch(text, flags) < 7
+    fairseq("train", text, f"{flags} --max-update 9 --save-dir {tmp_path}/whole")
+    for stop in (3, 7, 9):  # in the first epoch, and in a later one
         fairseq("train", text, f"{flags} --max-update {stop} --save-dir {tmp_path}/resumed")
     assert_same(saved_weights(tmp_path / "resumed"), saved_weights(tmp_path / "whole"))

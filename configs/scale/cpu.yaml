@@ -10,10 +10,9 @@ optimization:
   update_freq: [1]
 lr_scheduler:
   _name: polynomial_decay
-  warmup_updates: 200 # PN's warm-up follows this
   total_num_update: ${optimization.max_update}
 checkpoint:
   save_interval: 1000000
-  save_interval_updates: 500
+  save_interval_updates: 750
   keep_last_epochs: -1
   keep_interval_updates: 1 # these are averaged; once the learning rate has reached zero, the last is best

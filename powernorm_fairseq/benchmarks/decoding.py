@@ -16,7 +16,12 @@ from .contenders import planned, stock, with_settings
 from .measure import Comparison, Sample, compared, interleaved, run_command
 
 PAIRS = [("ln", "stock"), ("pn", "ln")]
-FIXED_LENGTH = ["--min-len", "24", "--max-len-b", "24"]  # the test set's mean, which untrained weights would not keep to
+FIXED_LENGTH = [
+    "--min-len",
+    "24",
+    "--max-len-b",
+    "24",
+]  # the test set's mean, which untrained weights would not keep to
 
 
 def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
@@ -30,7 +35,9 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
         yield from _compare(ln, "trained cpu-scale model", files, _one_in(1 if gpu else 4), rounds)
         if not gpu:
             run = planned(corpus, [*keys, "scale=paper", "norms=ln"])
-            files = {name: _saved(with_settings(run, {"model.norm": name}), Path(scratch, name)) for name in ("ln", "pn")}
+            files = {
+                name: _saved(with_settings(run, {"model.norm": name}), Path(scratch, name)) for name in ("ln", "pn")
+            }
             files["stock"] = _saved(run, Path(scratch, "paper-stock"), files["ln"])
             options = [*_one_in(24), *FIXED_LENGTH] if run.data.languages else []
             yield from _compare(run, "untrained paper model", files, options, rounds)
@@ -46,7 +53,16 @@ def _saved(run: Run, folder: Path, stock_copy_of: Path | None = None) -> Path:
     command = replace(run, settings=settings).train_command(folder)
     if stock_copy_of:
         command = [*stock(command), "--finetune-from-model", str(stock_copy_of)]
-    once = ["--lr", "0", "--max-update", "1", "--max-tokens", "256", "--disable-validation", "--no-save-optimizer-state"]
+    once = [
+        "--lr",
+        "0",
+        "--max-update",
+        "1",
+        "--max-tokens",
+        "256",
+        "--disable-validation",
+        "--no-save-optimizer-state",
+    ]
     run_command([*command, *once])
     return folder / LAST
 

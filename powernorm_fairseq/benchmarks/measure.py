@@ -50,7 +50,9 @@ def compared(work: str, unit: str, samples: dict[str, Sample], pairs: Iterable[t
     """Medians, for each (ours, peer) of which both were measured."""
     medians = {name: statistics.median(sample.values) for name, sample in samples.items()}
     return [
-        Comparison(work, unit, ours, peer, medians[ours], medians[peer], samples[ours].megabytes, samples[peer].megabytes)
+        Comparison(
+            work, unit, ours, peer, medians[ours], medians[peer], samples[ours].megabytes, samples[peer].megabytes
+        )
         for ours, peer in pairs
         if ours in samples and peer in samples
     ]

@@ -22,7 +22,10 @@ WMT_STEMS = {"train": "europarl-v7.de-en", "valid": "newstest2013", "test": "new
 def benchmark(raw: str) -> Iterator[Comparison]:
     wmt = CORPORA["wmt14"]
     layout = wmt.locate(Folder(Path(raw)), wmt.languages)
-    rows = {split: [row for row, _ in zip(aligned(getattr(layout, split)), range(MAX_PAIRS), strict=False)] for split in SPLITS}
+    rows = {
+        split: [row for row, _ in zip(aligned(getattr(layout, split)), range(MAX_PAIRS), strict=False)]
+        for split in SPLITS
+    }
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
             for split, stem in WMT_STEMS.items():
@@ -34,7 +37,15 @@ def benchmark(raw: str) -> Iterator[Comparison]:
             ours = ["scale=paper", f"raw={scratch}", "data.subwords=8000"]
             commands = {
                 NAMES["wmt14"]: ["powernorm", "prepare", "wmt14", *ours, "out={}"],
-                NAMES["translation"]: ["powernorm", "prepare", "translation", "source=en", "target=de", *ours, "out={}"],
+                NAMES["translation"]: [
+                    "powernorm",
+                    "prepare",
+                    "translation",
+                    "source=en",
+                    "target=de",
+                    *ours,
+                    "out={}",
+                ],
                 PEER: ["fairseq-preprocess", "-s", "en", "-t", "de", "--joined-dictionary", "--destdir={}"]
                 + [f"--{split}pref={scratch}/{split}" for split in SPLITS]
                 + [f"--workers={torch.get_num_threads()}"],

@@ -31,7 +31,7 @@ def average(paths: list[Path], output: Path, reestimate_batches: int = 0, data: 
     weights = {}
     for key, value in newest["model"].items():
         if value.is_floating_point() and not key.endswith(".updates"):
-            value = (sum(state["model"][key].double() for state, _ in states) / len(states)).to(value.dtype)
+            value = torch.stack([state["model"][key].double() for state, _ in states]).mean(0).to(value.dtype)
         weights[key] = value
     result = {key: value for key, value in newest.items() if key != "last_optimizer_state"} | {"model": weights}
     with replacing(output) as temporary:

@@ -32,7 +32,7 @@ def intact(folder: Path) -> list[Checkpoint]:
             state = load(path)
             updates, extra = state["optimizer_history"][-1]["num_updates"], state["extra_state"]
             epochs = extra["train_iterator"]["epoch"] - 1
-            found[updates] = Checkpoint(updates, epochs, extra["previous_training_time"], path)
+            found[updates] = Checkpoint(updates, epochs, float(extra["previous_training_time"]), path)
     return sorted(found.values())
 
 

@@ -107,15 +107,31 @@ def _train_commands(run: Run, rank: Rank | None) -> list[list[str]]:
             address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
     ranks = [rank] if rank else [Rank(number, number, address) for number in range(run.processes)]
     return [
-        [*run.train_command(), "--distributed-no-spawn", "--distributed-init-method", place.address,
-         "--distributed-rank", str(place.number), "--device-id", str(place.device)]
+        [
+            *run.train_command(),
+            "--distributed-no-spawn",
+            "--distributed-init-method",
+            place.address,
+            "--distributed-rank",
+            str(place.number),
+            "--device-id",
+            str(place.device),
+        ]
         for place in ranks
-    ]  # fmt: skip
+    ]
 
 
 def command_lines(run: Run) -> list[str]:
     evaluations = [run.evaluate_command(split) for split in ("valid", "test")]
-    averaging = ["powernorm", "average", short_path(run.folder), "--last", str(run.averaged), "--output", short_path(run.model_file)]
+    averaging = [
+        "powernorm",
+        "average",
+        short_path(run.folder),
+        "--last",
+        str(run.averaged),
+        "--output",
+        short_path(run.model_file),
+    ]
     *others, first = reversed([shlex.join(command) for command in _train_commands(run, None)])
     return [*(f"{line} &" for line in others), first, *map(shlex.join, [averaging, *evaluations])]
 
@@ -130,7 +146,11 @@ def _scores(run: Run) -> Row:
             output = run_fairseq([command], log, lambda line: shown.update(line.startswith("S-")), run.gpu)  # noqa: B023
         for prefix, metric in zip(("", "second_"), run.data.metrics, strict=False):
             score = METRICS[metric].compute(output, run.data, split)
-            columns |= {f"{prefix}metric": metric, f"{prefix}{split}": score.value, f"{prefix}signature": score.signature}
+            columns |= {
+                f"{prefix}metric": metric,
+                f"{prefix}{split}": score.value,
+                f"{prefix}signature": score.signature,
+            }
     return columns
 
 

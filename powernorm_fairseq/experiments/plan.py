@@ -26,9 +26,14 @@ from .run import Run
 
 # These change how a run is carried out or logged, but not its result, so they are no part of its identity.
 INCIDENTAL = (
-    "task.data", "common.user_dir", "common.log_", "common.tensorboard_logdir", "common.wandb_project",
-    "dataset.num_workers", "distributed_training.distributed_backend",
-)  # fmt: skip
+    "task.data",
+    "common.user_dir",
+    "common.log_",
+    "common.tensorboard_logdir",
+    "common.wandb_project",
+    "dataset.num_workers",
+    "distributed_training.distributed_backend",
+)
 
 
 @dataclass(frozen=True)
@@ -165,7 +170,9 @@ def _identity(settings: Settings, data: Prepared) -> str:
 
 def _precision(settings: Settings) -> str:
     modes = {"fp16": settings.get("common.fp16"), "amp": settings.get("common.amp")}
-    return next((name for name, on in modes.items() if on), "bf16" if settings.get("model.autocast") == "bf16" else "fp32")
+    return next(
+        (name for name, on in modes.items() if on), "bf16" if settings.get("model.autocast") == "bf16" else "fp32"
+    )
 
 
 def _repeating_command(request: Request, variant: Variant, seed: int) -> str:

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
-from .request import OWN_KEYS, nearest, one_of
+from .request import nearest_key, one_of
 
 Settings = dict[str, Any]
 
@@ -113,7 +113,7 @@ def overridden(recipe: DictConfig, overrides: Settings) -> Settings:
         if key in SET_ANOTHER_WAY:
             raise UserError(f"Set {key} with {SET_ANOTHER_WAY[key]}.")
         if key not in known:
-            raise UserError(f"Unknown key {key}: did you mean {nearest(key, [*OWN_KEYS, *known])}?")
+            raise UserError(f"Unknown key {key}: did you mean {nearest_key(key, known)}?")
     # Choosing another criterion, say, leaves out the keys that only the recipe's own one has.
     settings = flat(nested({key: value for key, value in settings.items() if key in known}), resolve=True)
     return {key: _typed(settings, key, value, known[key]) for key, value in settings.items()}

@@ -17,10 +17,31 @@ FORMAT = 1  # of result.json
 RESULT = "result.json"
 OK, IN_WARMUP, DIVERGED, FAILED, UNFINISHED = "ok", "ended in warm-up", "diverged", "failed", "unfinished"
 COLUMNS = (
-    "corpus", "data", "scale", "norm", "placement", "seed", "metric", "valid", "test", "status", "updates",
-    "train_seconds", "precision", "hardware", "commit", "signature", "second_metric", "second_valid", "second_test",
-    "second_signature", "settings", "comparison", "run", "command",
-)  # fmt: skip
+    "corpus",
+    "data",
+    "scale",
+    "norm",
+    "placement",
+    "seed",
+    "metric",
+    "valid",
+    "test",
+    "status",
+    "updates",
+    "train_seconds",
+    "precision",
+    "hardware",
+    "commit",
+    "signature",
+    "second_metric",
+    "second_valid",
+    "second_test",
+    "second_signature",
+    "settings",
+    "comparison",
+    "run",
+    "command",
+)
 
 
 def read_result(folder: Path) -> Row | None:

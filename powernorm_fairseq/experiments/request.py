@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,11 @@ class Request:
     fairseq: dict[str, list[Any]] = field(default_factory=dict)  # each key's values; several make a sweep
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    choices = sorted(choices)
-    same_ending = [choice for choice in choices if choice.rpartition(".")[2] == word.rpartition(".")[2]]
-    return difflib.get_close_matches(word, same_ending or choices, n=1, cutoff=0)[0]
+def nearest_key(key: str, fairseq_keys: Collection[str]) -> str:
+    """One of ours, or the same name in another group, or else the most similar."""
+    ours = difflib.get_close_matches(key, OWN_KEYS, cutoff=0.8)
+    same_name = [other for other in fairseq_keys if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    return difflib.get_close_matches(key, ours or same_name or [*OWN_KEYS, *fairseq_keys], n=1, cutoff=0)[0]
 
 
 def one_of(what: str, value: str, choices: Iterable[str]) -> str:

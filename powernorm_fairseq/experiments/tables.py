@@ -46,13 +46,15 @@ def _table(rows: list[Row]) -> Table:
         for seeds in grouped(comparison, lambda row: row["norm"]):
             scored = [row for row in seeds if row["status"] in (OK, IN_WARMUP)]
             others = Counter(row["status"] for row in seeds if row["status"] != OK)
-            lines.append([
-                seeds[0]["norm"],
-                *(str(json.loads(seeds[0]["settings"]).get(key, "default")) for key in swept),
-                *(_mean([float(row[column]) for row in scored]) for column in columns),
-                str(len(scored)),
-                "; ".join(f"{count} of {len(seeds)} {status}" for status, count in others.items()) or OK,
-            ])  # fmt: skip
+            lines.append(
+                [
+                    seeds[0]["norm"],
+                    *(str(json.loads(seeds[0]["settings"]).get(key, "default")) for key in swept),
+                    *(_mean([float(row[column]) for row in scored]) for column in columns),
+                    str(len(scored)),
+                    "; ".join(f"{count} of {len(seeds)} {status}" for status, count in others.items()) or OK,
+                ]
+            )
     signatures = {row.get(key) for row in rows for key in ("signature", "second_signature")} - {None, ""}
     return Table(
         f"{first['data']}, {first['scale']} scale: {METRICS[first['metric']].title}",

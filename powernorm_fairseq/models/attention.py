@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from .dropout import Dropout
 from .linear import Linear, linear
 
+FEW_QUERIES = 12
+
 Packed = tuple[Tensor, Tensor]  # several projections as one weight and bias
 
 
@@ -48,13 +50,14 @@ class Attention(nn.Module):
 
     def weights(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
         """[B, H, T, S]"""
-        scores = (q @ k.mT).mul_(self.head_width**-0.5)
+        scores = (q.flatten(0, 1) @ k.flatten(0, 1).mT).unflatten(0, q.shape[:2]).mul_(self.head_width**-0.5)
         return (scores if bias is None else scores.add_(bias)).softmax(-1)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
         """q: [B, H, T, D]. k, v: [B, H, S, D]. bias: broadcasts to [B, H, T, S]. Returns [B, T, C], unprojected."""
-        if q.is_cpu and self.dropout.rate:  # PyTorch's fused CPU kernel has no dropout
-            mixed = self.dropout(self.weights(q, k.contiguous(), bias)) @ v
+        # PyTorch's fused CPU kernel has no dropout, and is slow for the few queries of a search step.
+        if q.is_cpu and (self.dropout.rate or q.shape[2] <= FEW_QUERIES):
+            mixed = self.dropout(self.weights(q, k, bias)) @ v
         else:
             mixed = F.scaled_dot_product_attention(q, k, v, bias, self.dropout.rate)
         return mixed.transpose(1, 2).flatten(2)

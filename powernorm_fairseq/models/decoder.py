@@ -1,5 +1,6 @@
 """The causal stack, of a translation model or a language model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +20,9 @@ EncoderOut = dict[str, list[Tensor]]
 
 
 class Decoder(LayerStack, FairseqIncrementalDecoder):
+    get_incremental_state: Callable[..., BeamCache | None]  # fairseq adds these two by a decorator
+    set_incremental_state: Callable[..., Any]
+
     def __init__(
         self,
         cfg: Any,

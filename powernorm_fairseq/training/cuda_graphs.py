@@ -63,7 +63,9 @@ class GraphedLoss:
         lengths = {name: tensor.shape[1] for name, tensor in inputs.items() if tensor.dim() == 2}
         longest = max(lengths.values())
         common = min(longest + -longest % LENGTH_MULTIPLE, self.max_length)
-        return inputs | {n: F.pad(inputs[n], (0, common - own), value=self.pad) for n, own in lengths.items() if own < common}
+        return inputs | {
+            n: F.pad(inputs[n], (0, common - own), value=self.pad) for n, own in lengths.items() if own < common
+        }
 
 
 def _can_be_recorded(module: nn.Module) -> bool:

@@ -50,7 +50,18 @@ class _FusedAdam(Adam):
                 # fairseq adds eps before the bias correction and PyTorch after it. This eps makes them agree.
                 eps = group["eps"] / (1 - beta2**step) ** 0.5
                 torch._fused_adamw_(
-                    params, grads, means, squares, [], steps, lr=group["lr"], beta1=beta1, beta2=beta2,
-                    weight_decay=group["weight_decay"], eps=eps, amsgrad=False, maximize=False,
-                )  # fmt: skip
+                    params,
+                    grads,
+                    means,
+                    squares,
+                    [],
+                    steps,
+                    lr=group["lr"],
+                    beta1=beta1,
+                    beta2=beta2,
+                    weight_decay=group["weight_decay"],
+                    eps=eps,
+                    amsgrad=False,
+                    maximize=False,
+                )
         return None

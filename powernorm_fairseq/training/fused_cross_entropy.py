@@ -40,7 +40,9 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         inputs = {**sample["net_input"], "target": sample["target"]}
         # Only under fairseq's trainer, whose hook keeps what the norms read at fixed addresses.
         if self.use_graphs and model.training and sample["target"].is_cuda and model is self.task.update_hook.model:
-            self.graphed = self.graphed or GraphedLoss(model, self.task.update_hook.updates, self._loss, self.padding_idx)
+            self.graphed = self.graphed or GraphedLoss(
+                model, self.task.update_hook.updates, self._loss, self.padding_idx
+            )
             loss, nll = self.graphed(inputs)
         else:
             loss, nll = self._loss(model, inputs)

@@ -38,9 +38,16 @@ def projected_loss(
 class _ProjectedLoss(torch.autograd.Function):
     @staticmethod
     def forward(  # type: ignore[override]
-        ctx: Any, features: Tensor, weight: Tensor, target: Tensor, real: Tensor, smoothing: float,
-        dtype: torch.dtype, scale: Tensor, train: bool,
-    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        target: Tensor,
+        real: Tensor,
+        smoothing: float,
+        dtype: torch.dtype,
+        scale: Tensor,
+        train: bool,
+    ) -> tuple[Tensor, Tensor]:
         exact = torch.promote_types(dtype, torch.float32)
         each = smoothing / (len(weight) - 1)  # fairseq spreads the smoothing over the other V − 1 words
         features, table = features.to(dtype), weight.to(dtype)

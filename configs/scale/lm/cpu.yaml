@@ -12,5 +12,7 @@ optimizer:
   adam_betas: (0.9,0.98)
   weight_decay: 0.1
 optimization:
-  lr: [3.0e-3]
+  lr: [6.0e-3]
   max_update: 1500
+lr_scheduler:
+  warmup_updates: 300 # PN's warm-up follows this

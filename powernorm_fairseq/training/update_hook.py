@@ -1,0 +1,70 @@
+"""Tie the norms' running state to the updates of fairseq's trainer."""
+
+from typing import Any
+
+from fairseq import metrics
+from fairseq.optim.amp_optimizer import AMPOptimizer
+
+from ..norms import RegularizedBatchNorm
+from ..norms.updates import NormUpdates, call_after
+
+
+class UpdateHook:
+    """Tells the norms each batch's loss scale, and commits their state after each successful update."""
+
+    def __init__(self, task: Any) -> None:
+        self.stock_train_step, self.stock_optimizer_step = task.train_step, task.optimizer_step
+        task.train_step, task.optimizer_step = self.train_step, self.optimizer_step
+        self.model = self.optimizer = None
+        self.updates: NormUpdates | None = None
+
+    def train_step(
+        self,
+        sample: Any,
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+        **options: Any,
+    ) -> Any:
+        # Only now is the model on its device, and is there an optimizer.
+        if self.updates is None or model is not self.model:
+            self.model, self.optimizer, self.updates = model, None, NormUpdates(model)
+        if optimizer is not self.optimizer:
+            self.optimizer = optimizer
+            if getattr(model, "trains_in_bf16", False) and getattr(optimizer, "scaler", None) is not None:
+                raise ValueError("--autocast bf16 cannot be combined with --fp16 or --amp: choose one precision.")
+            # An fp16 overflow or an out-of-memory skip never reaches optimizer_step.
+            call_after(optimizer, "zero_grad", self.updates.discard)
+            if isinstance(optimizer, AMPOptimizer):
+                _unscale_once(optimizer)
+        self.updates.loss_scale.fill_(0 if ignore_grad else _loss_scale(optimizer))
+        return self.stock_train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **options)
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        scale = _loss_scale(optimizer)
+        self.stock_optimizer_step(optimizer, model=model, update_num=update_num)
+        # --amp comes here after an overflow too. It then skips the step and lowers the scale.
+        if self.updates is not None and _loss_scale(optimizer) >= scale:
+            penalty = self.updates.commit()
+            if any(isinstance(layer, RegularizedBatchNorm) for layer in self.updates.layers):
+                metrics.log_scalar("rbn_penalty", penalty, priority=150, round=4)
+
+
+def _loss_scale(optimizer: Any) -> float:
+    if isinstance(optimizer, AMPOptimizer):
+        return optimizer.scaler.get_scale()
+    scaler = getattr(optimizer, "scaler", None)
+    return 1.0 if scaler is None else scaler.loss_scale
+
+
+def _unscale_once(optimizer: AMPOptimizer) -> None:
+    """fairseq's --amp unscales through the inner optimizer and steps through the outer one. The scaler takes them
+    for two, and divides the gradients by the loss scale twice."""
+
+    def step() -> None:
+        optimizer.scaler.step(optimizer.optimizer)
+        optimizer.scaler.update()
+
+    optimizer.step = step
