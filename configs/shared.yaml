@@ -5,7 +5,7 @@ hydra:
     dir: . # so that relative paths mean what they seem to
   output_subdir: null
 common:
-  user_dir: powernorm_fairseq
+  user_dir: ${hydra:runtime.cwd}/powernorm_fairseq
   log_format: json
 dataset:
   max_tokens_valid: 4096

@@ -12,6 +12,7 @@ task:
   tokens_per_sample: 80
 dataset:
   max_tokens: 4800 # 60 × 80
+  required_batch_size_multiple: 4
 model:
   decoder_layers: 6
   dropout: 0.3

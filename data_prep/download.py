@@ -52,7 +52,8 @@ def fetch(download: Download, folder: Path) -> Path:
         record = path.with_name(f"{path.name}.sha256")
         if not record.exists():
             record.write_text(pooch.file_hash(str(path)))
-        download = Download(download.url, f"sha256:{record.read_text()}")
+        if pooch.file_hash(str(path)) != record.read_text():
+            raise UserError(f"{path} is damaged or has been replaced: fetch it again, and delete {record}.")
     check(download, path, str(path))
     return path
 

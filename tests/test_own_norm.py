@@ -10,6 +10,8 @@ import torch
 from drivers import rows
 from torch.testing import assert_close
 
+from powernorm_fairseq.data_prep.prepared import Prepared
+from powernorm_fairseq.experiments import plan
 from powernorm_fairseq.norms import NORMS, build_norm
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "my_norms"
@@ -32,6 +34,16 @@ def test_renorm_is_ioffes(registered):
     ours, expected, dy = layer(x), (x - mean) / std * r + d, torch.randn_like(x)
     assert_close(ours, expected)
     assert_close(torch.autograd.grad(ours, x, dy), torch.autograd.grad(expected, x, dy))
+
+
+def test_an_edited_norm_makes_a_new_run(text, tmp_path):
+    data, settings, seen = Prepared.load(text), {"common.user_dir": str(tmp_path)}, set()
+    settings |= {"task._name": "language_modeling", "model._name": "transformer_lm_pn", "optimizer._name": "adam"}
+    settings |= {"criterion._name": "cross_entropy", "lr_scheduler._name": "fixed"}
+    for code in ("a = 1", "a = 2", "a = 1"):
+        (tmp_path / "__init__.py").write_text(code)
+        seen.add(plan._identity(settings, data))
+    assert len(seen) == 2
 
 
 def test_it_is_compared_with_the_others(small_corpus, tmp_path):

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 import torch
 from drivers import configuration, make_trainer, powernorm, rows
@@ -83,7 +85,7 @@ def test_each_paper_model_has_its_size_and_takes_an_update(pairs, text, tmp_path
     request = parse_request(corpus, ["scale=paper", "norms=pn", "common.cpu=true", "model.autocast=off"])
     data = with_vocabulary(pairs if request.corpus.kind == "translation" else text, words, tmp_path / "data")
     (run,) = plan.runs(request, plan.variants(request), Prepared.load(data))
-    trainer, batches = make_trainer(data, " ".join(f"'{w}'" for w in run.train_command()[4:]) + " --batch-size 2")
+    trainer, batches = make_trainer(data, shlex.join(run.train_command()[4:]) + " --batch-size 2")
     assert sum(p.numel() for p in trainer.model.parameters()) == words * width + others
     assert trainer.train_step(batches[:1])["loss"] > 0 and trainer.get_num_updates() == 1
     if corpus in PRESETS:
@@ -95,9 +97,22 @@ def test_each_paper_model_has_its_size_and_takes_an_update(pairs, text, tmp_path
 
 
 @pytest.mark.parametrize(("gpus", "processes"), [(1, 1), (6, 4), (8, 8)])
-def test_the_papers_batch_is_kept_on_any_number_of_gpus(monkeypatch, gpus, processes):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+def test_the_papers_batch_is_kept_on_any_number_of_gpus(gpus, processes):
     for corpus, batches in {"wmt14": 128, "iwslt14": 1}.items():
-        (variant,) = plan.variants(parse_request(corpus, ["norms=pn", "launcher=slurm"]))
+        (variant,) = plan.variants(
+            parse_request(corpus, ["norms=pn", "launcher=slurm", f"launcher.gpus_per_node={gpus}"])
+        )
         assert variant.settings[recipe.WORLD_SIZE] == min(processes, batches)
         assert variant.settings[recipe.WORLD_SIZE] * variant.settings["optimization.update_freq"][0] == batches
+
+
+@pytest.mark.parametrize(
+    ("corpus", "keys", "shape"),
+    [("ptb", [], (120, 32)), ("wikitext103", [], (60, 80)), ("ptb", ["dataset.batch_size=150"], (150, 32))],
+)
+def test_language_model_batches_have_their_stated_shape(tmp_path, corpus, keys, shape):
+    request = parse_request(corpus, ["raw=synthetic", "scale=paper", "norms=rbn", f"out={tmp_path}", *keys])
+    (run,) = plan.runs(request, plan.variants(request), plan.prepare_data(request))
+    _, batches = make_trainer(run.data.folder, shlex.join([*run.train_command()[4:], "--num-workers", "0"]))
+    assert max(batch["target"].shape for batch in batches) == shape
+    assert run["model.norm_loss_terms"] == shape[0] * shape[1]

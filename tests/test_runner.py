@@ -17,7 +17,8 @@ import sacrebleu
 from drivers import assert_same, powernorm, rows, run, saved_weights
 
 from powernorm_fairseq.data_prep.prepared import Prepared
-from powernorm_fairseq.experiments import metrics, records
+from powernorm_fairseq.experiments import launcher, metrics, plan, records
+from powernorm_fairseq.experiments.request import parse_request
 from powernorm_fairseq.experiments.tables import tables
 
 QUICK = ["scale=smoke", "norms=pn", "data.subwords=120", "optimization.max_update=12", "model.autocast=off"]
@@ -70,7 +71,7 @@ def test_changed_data_makes_a_new_run(lm, small_corpus, tmp_path, capsys):
 
 
 def test_a_sweep_is_one_table_and_a_diverged_run_a_row_of_it(lm, tmp_path, capsys):
-    assert powernorm(*lm, "optimization.lr=1e30,0.003") == 0
+    assert powernorm(*lm, "optimization.lr=[1e30,0.003]") == 0
     diverged, fine = rows(tmp_path)
     assert (diverged["status"], diverged["test"], fine["status"]) == ("diverged", "", "ok")
     assert re.search(
@@ -96,6 +97,9 @@ def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):
         ("scale=huge", "Unknown scale 'huge'"),
         ("seeds=[]", "seeds must be a list of numbers"),
         ("common.seed=2", r"with seeds=\["),
+        ("model.decoder_norm=pn", r"with norms=\["),
+        ("model.activation_fn=GELU", "GELU not supported"),
+        ("launcher.nodes=2", "needs launcher=slurm"),
         ("raw=nowhere", "raw=nowhere is not a folder"),
         ("distributed_training.distributed_world_size=2", "cannot share an update of 1 batches"),
     ],
@@ -181,6 +185,25 @@ def test_two_processes_by_themselves_and_through_the_launcher(lm, tmp_path):
     one, two, launched = (float(rows(tmp_path / name)[0]["test"]) for name in ("one", "two", "launched"))
     assert two == pytest.approx(one, rel=0.01) and launched == pytest.approx(one, rel=0.01)
     assert list(tmp_path.glob("launched/*/train.rank1.log"))
+
+
+def test_slurm_jobs_are_submitted_once(lm, tmp_path, monkeypatch):
+    """Against stand-ins for SLURM's commands, which accept a job and then say that it is pending."""
+    programs = {
+        "sbatch": f'cat "$1" >> {tmp_path}/submitted; echo Submitted batch job 7',
+        "sacct": "echo 'JobID|State|NodeList'; echo '7|PENDING|'",
+        "srun": "",
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    cluster = ["launcher=slurm", "launcher.nodes=2", "launcher.gpus_per_node=4", "optimization.update_freq=8"]
+    request = parse_request("lm", [*lm[2:], *cluster])
+    (planned,) = plan.runs(request, plan.variants(request), plan.prepare_data(request))
+    assert [launcher._queued(request, planned).job_id for _ in range(2)] == ["7", "7"]
+    for option in ("--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=4"):
+        assert (tmp_path / "submitted").read_text().count(option) == 1
 
 
 def test_a_data_bin_is_taken_as_it_is(small_corpus, tmp_path):

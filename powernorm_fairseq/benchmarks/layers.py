@@ -21,9 +21,11 @@ PEER = "nn.LayerNorm"
 
 def benchmark(gpu: bool) -> Iterator[Comparison]:
     hardware.reuse_freed_memory()  # for both sides; otherwise page faults would be most of what is timed
-    for tokens, width in SIZES[:2] if gpu else SIZES:
+    # On a GPU each norm and width takes seconds to compile. pn_v and rbn run the same kernels as pn and bn.
+    sizes, names = (SIZES[:2], ("pn", "bn")) if gpu else (SIZES, tuple(OPTIONS))
+    for tokens, width in sizes:
         for training in (True, False):
-            steps = {name: _step(name, tokens, width, training, gpu) for name in (PEER, *OPTIONS)}
+            steps = {name: _step(name, tokens, width, training, gpu) for name in (PEER, *names)}
             work = f"norm {'forward and backward' if training else 'inference'}, {tokens} × {width}"
             yield from _compare(work, steps, gpu)
             if gpu:

@@ -1,6 +1,7 @@
 """`fairseq-train` on the paper's models, with real batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import NamedTuple
 
@@ -15,14 +16,18 @@ from .measure import Comparison, Sample, compared, interleaved, run_command
 
 class Schedule(NamedTuple):
     rounds: int
-    untimed: int  # updates at the start: compiling, and on a GPU recording most of the graphs
+    untimed: int  # updates at the start
     timed: int
     interval: int  # updates in one sample
 
 
-CPU = Schedule(rounds=3, untimed=1, timed=3, interval=1)
-GPU = Schedule(rounds=1, untimed=300, timed=200, interval=25)
-SIZES = {"paper": "paper model", "cpu": "cpu-scale model"}
+SCHEDULES = {  # by whether on a GPU, and scale
+    (False, "paper"): Schedule(rounds=3, untimed=1, timed=3, interval=1),
+    (False, "cpu"): Schedule(rounds=2, untimed=5, timed=15, interval=5),
+    (True, "paper"): Schedule(rounds=1, untimed=50, timed=150, interval=25),
+}
+# Translation batches come in many shapes, and it takes our model this many updates to have recorded nearly all.
+UPDATES_TO_RECORD = 900
 
 PAIRS = [
     ("pn, fp32", "stock, fp32"),
@@ -36,25 +41,34 @@ PAIRS = [
 
 
 def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
-    for scale in ("paper",) if gpu else SIZES:
-        schedule = GPU if gpu else CPU if scale == "paper" else CPU._replace(untimed=5, timed=15, interval=5)
+    for (on_gpu, scale), schedule in SCHEDULES.items():
+        if on_gpu != gpu:
+            continue
         run = with_settings(
             planned(corpus, [*keys, f"scale={scale}", "norms=pn", "model.autocast=off"]),
             {"common.log_interval": schedule.interval, "checkpoint.no_save": True, "dataset.disable_validation": True},
         )
-        commands = _commands(run, gpu, schedule.untimed + schedule.timed)
-        contenders = {name: partial(_train, command, schedule, gpu) for name, command in commands.items()}
-        samples = interleaved(contenders, schedule.rounds)  # type: ignore[arg-type]
-        for row in compared(f"fairseq-train, {corpus} {SIZES[scale]}", "tokens/s", samples, PAIRS):
-            yield row._replace(note=f"whole command: {samples[row.ours].output} and {samples[row.peer].output}")
+        records_long = gpu and bool(run.data.languages)
+        contenders: dict[str, Callable[[], Sample]] = {}
+        for name, command in _commands(run, gpu).items():
+            untimed = UPDATES_TO_RECORD if records_long and "stock" not in name else schedule.untimed
+            contenders[name] = partial(_train, command, untimed, schedule.timed, gpu)
+        samples = interleaved(contenders, schedule.rounds)
+        work = f"fairseq-train, {corpus} {'paper' if scale == 'paper' else 'cpu-scale'} model"
+        yield from compared(work, "tokens/s", samples, PAIRS)
+        if records_long:
+            first, last = schedule.untimed, schedule.untimed + schedule.timed
+            early = {
+                name: sample._replace(values=_rates(sample.output, first, last)) for name, sample in samples.items()
+            }
+            yield from compared(f"{work}, while recording graphs", "tokens/s", early, [("pn, bf16", "stock, fp16")])
 
 
-def _commands(run: Run, gpu: bool, updates: int) -> dict[str, list[str]]:
+def _commands(run: Run, gpu: bool) -> dict[str, list[str]]:
     def ours(**settings: object) -> list[str]:
         command = with_settings(run, {f"model.{key}": value for key, value in settings.items()}).train_command()
         # A cosine schedule needs its period to outlast the warm-up, however few updates are run.
-        period = ["--lr-period-updates", str(run["optimization.max_update"])] * ("cosine" in command)
-        return [*command, *period, "--max-update", str(updates)]
+        return command + ["--lr-period-updates", str(run["optimization.max_update"])] * ("cosine" in command)
 
     tuned_stock = ["powernorm.benchmarks.tuned_stock", *stock(ours())[1:]]
     if gpu:
@@ -68,13 +82,18 @@ def _commands(run: Run, gpu: bool, updates: int) -> dict[str, list[str]]:
     return commands
 
 
-def _train(command: list[str], schedule: Schedule, gpu: bool) -> Sample:
-    """fairseq's own count of target tokens a second."""
-    whole = run_command(command)
-    logged = [entry for entry in map(logged_statistics, whole.output.splitlines()) if "update" in entry]
-    timed = [entry for entry in logged if float(entry["num_updates"]) > schedule.untimed]
-    megabytes = whole.megabytes
-    if gpu:
-        total = torch.cuda.get_device_properties(0).total_memory / 2**20
-        megabytes = total - 1024 * min(float(entry["gb_free"]) for entry in logged)
-    return Sample([float(entry["wps"]) for entry in timed], megabytes, f"{whole.values[0]:.0f} s")
+def _train(command: list[str], untimed: int, timed: int, gpu: bool) -> Sample:
+    free = [torch.cuda.mem_get_info()[0]] if gpu else []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_command, [*command, "--max-update", str(untimed + timed)])
+        while gpu and not wait([running], timeout=1).done:
+            free.append(torch.cuda.mem_get_info()[0])
+        whole = running.result()
+    megabytes = (free[0] - min(free)) / 2**20 if gpu else whole.megabytes
+    return Sample(_rates(whole.output, untimed, untimed + timed), megabytes, whole.output)
+
+
+def _rates(log: str, after: int, until: int) -> list[float]:
+    """fairseq's own count of target tokens a second, for each of its intervals between these updates."""
+    logged = [entry for entry in map(logged_statistics, log.splitlines()) if "update" in entry]
+    return [float(entry["wps"]) for entry in logged if after < float(entry["num_updates"]) <= until]

@@ -1,5 +1,6 @@
 """Average checkpoints, running state included, and optionally measure that state anew for the averaged weights."""
 
+import io
 import itertools
 import pickle
 import zipfile
@@ -18,8 +19,8 @@ from .files import replacing
 
 def average(paths: list[Path], output: Path, reestimate_batches: int = 0, data: Path | None = None) -> None:
     """Weights and running statistics are averaged in float64. Update counters are the newest checkpoint's."""
-    if output.resolve() in [path.resolve() for path in paths]:
-        raise UserError(f"The output {output} is one of the checkpoints to average.")
+    if output.exists():
+        raise UserError(f"{output} exists already: delete it, or name another output.")
     states = sorted(((_read(path), path) for path in paths), key=lambda pair: _updates(pair[0]))
     newest, newest_path = states[-1]
     shapes = {key: value.shape for key, value in newest["model"].items()}
@@ -34,11 +35,19 @@ def average(paths: list[Path], output: Path, reestimate_batches: int = 0, data: 
             value = torch.stack([state["model"][key].double() for state, _ in states]).mean(0).to(value.dtype)
         weights[key] = value
     result = {key: value for key, value in newest.items() if key != "last_optimizer_state"} | {"model": weights}
+    output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as temporary:
-        torch.save(result, temporary)
+        _save(result, temporary)
         if reestimate_batches:
             weights |= _reestimate(temporary, reestimate_batches, data)
-            torch.save(result, temporary)
+            _save(result, temporary)
+
+
+def _save(state: dict[str, Any], path: Path) -> None:
+    """Through memory: left to write the file itself, `torch.save` reports a full disk as an internal error."""
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    path.write_bytes(buffer.getbuffer())
 
 
 def _read(path: Path) -> dict[str, Any]:

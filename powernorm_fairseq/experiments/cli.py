@@ -1,6 +1,7 @@
 """The `powernorm` command."""
 
 import argparse
+import os
 import shlex
 import sys
 from argparse import Namespace
@@ -90,7 +91,9 @@ def _run(arguments: Namespace) -> int:
 
 
 def _prepare(arguments: Namespace) -> None:
-    print(short_path(plan.prepare_data(parse_request(arguments.corpus, arguments.keys)).folder))
+    request = parse_request(arguments.corpus, arguments.keys)
+    plan.variants(request)  # to refuse a misspelt key
+    print(short_path(plan.prepare_data(request).folder))
 
 
 def _quickstart(arguments: Namespace) -> int:
@@ -101,6 +104,9 @@ def _quickstart(arguments: Namespace) -> int:
     example = translations[-1]
     own = example.folder.parent / "my_model"
     print("\nTo train and decode with fairseq's own commands, paste these:\n")
+    activate = Path(sys.prefix, "bin", "activate")
+    if activate.exists() and os.environ.get("VIRTUAL_ENV") != sys.prefix:
+        print(shlex.join(["source", short_path(activate)]), end="\n\n")
     print(shlex.join(example.train_command(own)), end="\n\n")
     print(shlex.join([*example.evaluate_command("test", own / checkpoints.LAST), "--post-process", "sentencepiece"]))
     return any(row["status"] == FAILED for row in rows)

@@ -5,7 +5,7 @@ import sys
 from .. import hardware
 from . import plan
 from .execute import command_lines, execute, finished
-from .records import FAILED, Row, add_to_csv, read_csv
+from .records import FAILED, RESULT, UNFINISHED, Row, add_to_csv, read_csv, read_result
 from .request import Request
 from .run import Run, short_path
 from .tables import tables
@@ -61,3 +61,8 @@ def _announce(request: Request, runs: list[Run], waiting: list[Run]) -> None:
         length = " or ".join(f"{count:,} {unit}" for unit, count in limits.items() if count)
         state = f"{length} in {run.row['precision']}" if run in waiting else "finished already"
         print(f"  {run.title}: {state}, in {short_path(run.folder)}", flush=True)
+    for folder in sorted(
+        {path.parent for path in request.out.absolute().glob(f"*/{RESULT}")} - {r.folder for r in runs}
+    ):
+        if (row := read_result(folder)) and row["status"] == UNFINISHED and row["corpus"] == request.corpus.name:
+            print(f"{short_path(folder)} is unfinished, but has other data, settings, precision or processes.")

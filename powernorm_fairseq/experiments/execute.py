@@ -5,6 +5,7 @@ import math
 import shlex
 import socket
 import subprocess
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
@@ -17,6 +18,8 @@ from .metrics import METRICS, IncompleteOutput
 from .process import CommandFailed, run_fairseq
 from .records import DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
 from .run import Run, short_path
+
+FIRST_START_ONLY = ("checkpoint.restore_file", "checkpoint.reset_")
 
 
 class Rank(NamedTuple):
@@ -61,7 +64,8 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
     try:
         saved = _train(run, rank)
         row |= {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
-        average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
+        if not run.model_file.exists():  # if it does, its checkpoints may have been pruned
+            average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
         row |= _scores(run)
         row["status"] = IN_WARMUP if row["updates"] <= run.norm_warmup else OK
         if not math.isfinite(row["valid"] + row["test"]):
@@ -86,6 +90,7 @@ def _train(run: Run, rank: Rank | None) -> list[checkpoints.Checkpoint]:
     saved, log = checkpoints.intact(run.folder), run.folder / "train.log"
     checkpoints.restore_last(run.folder, saved)
     if not _is_trained(run, saved):
+        run.model_file.unlink(missing_ok=True)
         write_text(run.folder / "commands.sh", "".join(f"{line}\n" for line in command_lines(run)))
         done = progress.share_done(run, saved[-1].updates, saved[-1].epochs) if saved else 0
         with progress.bar(f"{run.title}, training", 1, done) as shown:
@@ -100,6 +105,8 @@ def _train(run: Run, rank: Rank | None) -> list[checkpoints.Checkpoint]:
 
 def _train_commands(run: Run, rank: Rank | None) -> list[list[str]]:
     """One for each process on this machine. fairseq's own spawning starts none on a CPU."""
+    if (run.folder / checkpoints.LAST).exists():  # what fine-tuning starts from must not undo a resume
+        run = replace(run, settings={k: v for k, v in run.settings.items() if not k.startswith(FIRST_START_ONLY)})
     if run.processes == 1:
         return [run.train_command()]
     if rank is None:

@@ -4,20 +4,24 @@ import os
 from collections.abc import Iterator
 
 import submitit
+from filelock import FileLock
 
 from ..errors import UserError
 from .execute import Rank, execute
+from .files import write_text
 from .records import FAILED, Row, add_to_csv
 from .request import Request
 from .run import Run, short_path
 
 DEFAULT_MINUTES = 24 * 60  # a job that runs out of time is queued again, and resumes
 MAX_REQUEUES = 30
+ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "REQUEUED", "SUSPENDED")
 
 
 class Job(submitit.helpers.Checkpointable):
-    def __call__(self, run: Run, folder: str) -> Row:
+    def __call__(self, run: Run, folder: str, environment: dict[str, str]) -> Row:
         os.chdir(folder)
+        os.environ.update(environment)
         place = submitit.helpers.TorchDistributedEnvironment()
         host = "127.0.0.1" if place.world_size == place.local_world_size else place.master_addr
         row = execute(run, Rank(place.rank, place.local_rank, f"tcp://{host}:{place.master_port}"))
@@ -30,12 +34,32 @@ def launch(request: Request, runs: list[Run]) -> Iterator[tuple[Run, Row]]:
     """On a cluster all runs are queued at once. On this machine they take turns."""
     if request.launcher == "local":
         for run in runs:
-            yield run, _result(run, _submit(request, run))
+            with _turn(run):
+                row = _result(run, _submit(request, run))
+            yield run, row
     else:
-        jobs = [_submit(request, run) for run in runs]
-        print(f"Submitted jobs {', '.join(job.job_id for job in jobs)}. They go on if you stop this command.")
+        jobs = [_queued(request, run) for run in runs]
+        print(f"Waiting for jobs {', '.join(job.job_id for job in jobs)}. They go on if you stop this command.")
         for run, job in zip(runs, jobs, strict=True):
             yield run, _result(run, job)
+
+
+def _turn(run: Run) -> FileLock:
+    run.folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(run.folder / ".launcher.lock")
+
+
+def _queued(request: Request, run: Run) -> submitit.Job[Row]:
+    """The job that an earlier command submitted, if it is still alive. Otherwise a new one."""
+    record = run.folder / ".job"
+    with _turn(run):
+        if record.exists():
+            job: submitit.Job[Row] = submitit.SlurmJob(run.folder / "jobs", record.read_text(), range(run.processes))
+            if job.get_info(mode="force").get("State") in ALIVE:
+                return job
+        job = _submit(request, run)
+        write_text(record, job.job_id)
+        return job
 
 
 def _submit(request: Request, run: Run) -> submitit.Job[Row]:
@@ -47,8 +71,10 @@ def _submit(request: Request, run: Run) -> submitit.Job[Row]:
     try:
         limit = {f"{request.launcher}_max_num_timeout": MAX_REQUEUES}
         executor = submitit.AutoExecutor(run.folder / "jobs", cluster=request.launcher, **limit)
-        executor.update_parameters(**options | {"gpus_per_node": tasks * run.gpu} | request.launcher_options)
-        return executor.submit(Job(), run, os.getcwd())
+        executor.update_parameters(**options | request.launcher_options | {"gpus_per_node": tasks * run.gpu})
+        # On this machine, submitit would replace the user's choice of GPUs with the first few.
+        kept = {k: v for k, v in os.environ.items() if k == "CUDA_VISIBLE_DEVICES" and request.launcher == "local"}
+        return executor.submit(Job(), run, os.getcwd(), kept)
     except (NameError, RuntimeError, ValueError) as error:  # submitit's, for an unknown option or a missing SLURM
         raise UserError(f"launcher={request.launcher} cannot start a job: {str(error).splitlines()[0]}") from None
 

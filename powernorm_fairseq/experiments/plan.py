@@ -16,7 +16,7 @@ from fairseq.data import Dictionary
 
 from .. import hardware
 from ..data_prep.pipeline import DataOptions, prepare
-from ..data_prep.prepared import Prepared
+from ..data_prep.prepared import Prepared, fingerprint, is_data_bin
 from ..errors import UserError
 from ..norms import PowerNorm
 from . import recipe
@@ -60,6 +60,8 @@ def prepare_data(request: Request) -> Prepared:
     sizes = recipe.data_settings(request.corpus.name, scale_of(request)) | request.data
     languages = tuple(language for language in (request.source, request.target) if language)
     options = DataOptions(request.raw, request.downloads, languages, sizes.get("subwords"), sizes.get("train_lines"))
+    if request.data and request.raw and is_data_bin(Path(request.raw)):
+        raise UserError(f"data.{min(request.data)} cannot apply: {request.raw} is a data-bin, and is used as it is.")
     return prepare(request.corpus, options, request.out.absolute() / "data")
 
 
@@ -104,12 +106,11 @@ def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
 
 
 def _sweep(request: Request) -> list[Settings]:
-    """Every combination of the values given. For a key that takes one value, [a,b] is a sweep too."""
-    known = recipe.defaults(recipe.flat(recipe.composed(request.corpus.name, scale_of(request), "ln")))
+    """Every combination of the values given. [a,b] is a sweep as a,b is, so a real list is [[a,b]]."""
     choices = {}
     for key, values in request.fairseq.items():
-        takes_list = isinstance(known.get(key), (list, tuple))
-        choices[key] = values[0] if len(values) == 1 and isinstance(values[0], list) and not takes_list else values
+        bracketed = len(values) == 1 and isinstance(values[0], list)
+        choices[key] = values[0] if bracketed and not key.endswith("betas") else values
         if not choices[key]:
             raise UserError(f"{key}=[] gives no value to run with.")
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
@@ -117,15 +118,25 @@ def _sweep(request: Request) -> list[Settings]:
 
 def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
     gpu = uses_gpu(request)
+    composed = recipe.composed(request.corpus.name, scale_of(request), norm)
     automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)}
+    if "dataset.batch_size" in overrides:  # which the recipe's limit on tokens would otherwise cap
+        automatic |= {"dataset.max_tokens": None, "dataset.required_batch_size_multiple": 1}
+        lm = request.corpus.kind == "lm"
+        context = overrides.get("task.tokens_per_sample") or composed.task.tokens_per_sample if lm else None
+        sentences = overrides["dataset.batch_size"]
+        automatic["model.norm_loss_terms"] = sentences * context if lm else composed.dataset.max_tokens
     half = overrides.get("common.fp16") or overrides.get("common.amp")
     if not half and request.launcher != "slurm" and hardware.has_bf16(gpu):
         automatic["model.autocast"] = "bf16"
-    settings = recipe.overridden(recipe.composed(request.corpus.name, scale_of(request), norm), automatic | overrides)
+    settings = recipe.overridden(composed, automatic | overrides)
 
     # update_freq counts an update's batches over all processes, so that the batch is the same on any machine.
     batches = settings.get("optimization.update_freq", [1])
-    devices = max(torch.cuda.device_count(), 1) if gpu else 1
+    here = request.launcher_options.get(
+        "gpus_per_node", 1 if request.launcher == "slurm" else torch.cuda.device_count()
+    )
+    devices = here * request.launcher_options.get("nodes", 1) if gpu else 1
     fitting = (count for count in range(devices, 0, -1) if all(size % count == 0 for size in batches))
     processes = settings.get(WORLD_SIZE) or next(fitting)
     if any(size % processes for size in batches):
@@ -157,7 +168,7 @@ def _check_model(settings: Settings) -> int:
     try:
         with torch.device("meta"):
             model = models.build_model(recipe.nested(settings).model, task)
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
     return max((layer.warmup for layer in model.modules() if isinstance(layer, PowerNorm)), default=0)
 
@@ -165,6 +176,8 @@ def _check_model(settings: Settings) -> int:
 def _identity(settings: Settings, data: Prepared) -> str:
     """Defaults are left out, so that an option added in a later release makes no finished run look new."""
     deciding = {key: value for key, value in recipe.changed(settings).items() if not key.startswith(INCIDENTAL)}
+    if settings["common.user_dir"] != str(recipe.PACKAGE):  # a user's own norm may have been edited
+        deciding["code"] = fingerprint(sorted(Path(settings["common.user_dir"]).rglob("*.py")))
     return hashlib.sha256(json.dumps([deciding, data.fingerprint], sort_keys=True).encode()).hexdigest()[:10]
 
 
@@ -181,12 +194,14 @@ def _repeating_command(request: Request, variant: Variant, seed: int) -> str:
     keys.setdefault("model.autocast", variant.settings.get("model.autocast", "off"))
     arguments = [f"scale={scale_of(request)}", f"norms={variant.norm}", f"seeds={seed}"]
     arguments += [f"{key}={value}" for key, value in given.items()]
-    arguments += [f"{key}={_spelt(value)}" for key, value in keys.items()]
+    arguments += [f"{key}={_spelt(key, value)}" for key, value in keys.items()]
     return shlex.join(["powernorm", "run", request.corpus.name, *arguments])
 
 
-def _spelt(value: Any) -> str:
+def _spelt(key: str, value: Any) -> str:
     """As the command line reads it."""
     if isinstance(value, str):
         return value if value.isidentifier() else f"'{value}'"
-    return json.dumps(value, separators=(",", ":"))
+    return json.dumps(
+        [value] if isinstance(value, list) and not key.endswith("betas") else value, separators=(",", ":")
+    )

@@ -79,6 +79,8 @@ def parse_request(corpus: str, arguments: list[str]) -> Request:
             request.launcher_options[key.removeprefix("launcher.")] = values[0] if len(values) == 1 else text
         else:
             request.fairseq[key] = _values(text)
+    if request.launcher_options and not request.launcher:
+        raise UserError(f"launcher.{min(request.launcher_options)} needs launcher=slurm or launcher=local.")
     if ":" in str(request.out.absolute()):
         raise UserError(f"out={request.out} has a colon in its path, which fairseq would read as two paths.")
     return request

@@ -1,0 +1,26 @@
+import dataclasses
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from powernorm_fairseq.models.config import TranslationConfig
+
+ROOT = Path(__file__).parents[1]
+TABLES = runpy.run_path(str(ROOT / "docs" / "tables.py"))
+
+
+@pytest.mark.parametrize("path", TABLES["PAGES"], ids=lambda path: str(path.relative_to(ROOT)))
+def test_tables_are_those_of_the_csv_files_and_links_lead_somewhere(path):
+    page = path.read_text(encoding="utf-8")
+    assert TABLES["filled"](page) == page, "run python docs/tables.py"
+    assert not re.search(r"-->\s*<!-- end", page), "a table has no rows"
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page):
+        assert (path.parent / target).exists()
+
+
+def test_every_norm_flag_is_documented():
+    page = (ROOT / "docs" / "fairseq.md").read_text(encoding="utf-8")
+    flags = ["--" + f.name.replace("_", "-") for f in dataclasses.fields(TranslationConfig) if "norm" in f.name]
+    assert [flag for flag in flags if f"`{flag}" not in page] == []
