@@ -81,7 +81,8 @@ class LayerStack(nn.Module):
     def embed(self, tokens: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
         """tokens: [B, T]. Returns the input [B, T − start, C] and its padding mask."""
         padding = unless_empty(tokens[:, start:].eq(self.pad))
-        words = self.embed_tokens(tokens[:, start:])
+        with torch.autocast(tokens.device.type, enabled=False):  # fairseq's adaptive input fails under it
+            words = self.embed_tokens(tokens[:, start:])
         x = torch.add(self.embed_positions(tokens, start), words, alpha=self.embed_scale)
         if self.layernorm_embedding is not None:
             x = self.layernorm_embedding(x, padding)
