@@ -19,7 +19,8 @@ def cpu_name() -> str:
 def describe(gpu: bool) -> str:
     if gpu:
         return torch.cuda.get_device_name()
-    return f"{cpu_name()} ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    return f"{cpu_name()} ({torch.backends.cpu.get_cpu_capability()}), {threads} thread{'s' * (threads > 1)}"
 
 
 def has_bf16(gpu: bool) -> bool:

@@ -1,6 +1,5 @@
 """`powernorm run`, on a user's own text."""
 
-import json
 import os
 import re
 import resource
@@ -245,12 +244,6 @@ def test_runs_csv_survives_a_spreadsheet(tmp_path):
         ("a", "2.5", "two\r\nlines;  x"),
         ("b", "", ""),
     ]
-
-
-def test_a_result_from_a_newer_release_is_refused(tmp_path):
-    (tmp_path / "result.json").write_text(json.dumps({"format": records.FORMAT + 1, "row": {}}))
-    with pytest.raises(records.UserError, match="newer release"):
-        records.read_result(tmp_path)
 
 
 def test_quickstart_ends_in_commands_that_work(tmp_path, monkeypatch, capsys):

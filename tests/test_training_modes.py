@@ -147,6 +147,12 @@ def test_bf16_follows_fp32(pairs, mode):
     assert not torch.equal(running_state(trainer)["encoder.layer_norm.nu"], exact["encoder.layer_norm.nu"])
 
 
+@pytest.mark.parametrize("tied", ["", "--share-decoder-input-output-embed"])
+def test_an_adaptive_softmax_trains_in_bf16(text, tied):
+    flags = f"{LM} --adaptive-softmax-cutoff 30,60 --criterion adaptive_loss --ddp-backend legacy_ddp {tied}"
+    assert_same(state(train(text, f"{flags} --autocast bf16")), state(train(text, flags)), 0.05)
+
+
 def test_a_dropped_layer_keeps_its_state(pairs):
     trainer = train(pairs, f"{MIXED} --encoder-layerdrop 0.5 --optimizer fused_adam --lr 0.001", updates=8)
     encoder = trainer.get_model().encoder

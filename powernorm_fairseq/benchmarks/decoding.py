@@ -73,7 +73,7 @@ def _compare(run: Run, model: str, files: dict[str, Path], options: list[str], r
     commands = {name: [*run.evaluate_command("test", path), *options] for name, path in files.items()}
     commands["stock"] = stock(commands["stock"])
     samples = interleaved({name: partial(_evaluate, command) for name, command in commands.items()}, rounds)
-    same, other = compared(f"{commands['ln'][0]}, {run.row['corpus']} {model}", "tokens/s", samples, PAIRS)
+    same, other = compared(f"{commands['ln'][0]}, {run.row['recipe']} {model}", "tokens/s", samples, PAIRS)
     yield same._replace(note=_agreement(samples["ln"].output, samples["stock"].output))
     yield other
 

@@ -42,7 +42,8 @@ def compare(request: Request) -> tuple[list[Run], list[Row]]:
         line = f"[{number}/{len(waiting)}] {run.title}: {outcome}" + (f": {row['error']}" if "error" in row else "")
         print(line, file=sys.stderr if row["status"] == FAILED else sys.stdout, flush=True)
 
-    results = [row for row in rows.values() if row]
+    # A run that was finished earlier may have been asked for in other words. The table uses this command's.
+    results = [row | {"settings": run.row["settings"]} for run in runs if (row := rows[run.folder])]
     for table in tables(results):
         print(f"\n{table.markdown()}\n")
     print(f"Every run is a row of {short_path(record)}.")
@@ -64,5 +65,5 @@ def _announce(request: Request, runs: list[Run], waiting: list[Run]) -> None:
     for folder in sorted(
         {path.parent for path in request.out.absolute().glob(f"*/{RESULT}")} - {r.folder for r in runs}
     ):
-        if (row := read_result(folder)) and row["status"] == UNFINISHED and row["corpus"] == request.corpus.name:
+        if (row := read_result(folder)) and row["status"] == UNFINISHED and row["recipe"] == request.corpus.name:
             print(f"{short_path(folder)} is unfinished, but has other data, settings, precision or processes.")

@@ -86,8 +86,8 @@ def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
         settings = _for_data(variant.settings, data) | {"common.seed": seed}
         name = f"{variant.norm}-seed{seed}-{_identity(settings, data)}"
         row = {
-            "corpus": request.corpus.name,
-            "data": data.label,
+            "corpus": data.label,
+            "recipe": request.corpus.name,
             "scale": scale,
             "norm": variant.norm,
             "placement": settings.get("model.placement", "pre"),

@@ -12,18 +12,10 @@ BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfi
 
 
 def bar(description: str, total: float, initial: float = 0) -> tqdm:
-    seconds = 0.2 if sys.stderr.isatty() else 60  # a cluster's log file needs few lines
-    return tqdm(
-        desc=description,
-        total=total,
-        initial=initial,
-        bar_format=BAR,
-        leave=False,
-        mininterval=seconds,
-        maxinterval=seconds,
-        miniters=0,
-        delay=0 if sys.stderr.isatty() else seconds,
-    )
+    options: dict[str, Any] = {"bar_format": BAR}
+    if not sys.stderr.isatty():  # a cluster's log file gets a line a minute
+        options = {"bar_format": BAR + "\n", "mininterval": 60, "maxinterval": 60, "delay": 60}
+    return tqdm(desc=description, total=total, initial=initial, leave=False, miniters=0, **options)
 
 
 def share_done(run: Run, updates: float, epochs: float) -> float:

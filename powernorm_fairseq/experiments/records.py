@@ -18,7 +18,7 @@ RESULT = "result.json"
 OK, IN_WARMUP, DIVERGED, FAILED, UNFINISHED = "ok", "ended in warm-up", "diverged", "failed", "unfinished"
 COLUMNS = (
     "corpus",
-    "data",
+    "recipe",
     "scale",
     "norm",
     "placement",

@@ -31,7 +31,7 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> list[list[Row]]:
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    return [_table(group) for group in grouped(rows, lambda row: (row["data"], row["scale"], row["metric"]))]
+    return [_table(group) for group in grouped(rows, lambda row: (row["corpus"], row["scale"], row["metric"]))]
 
 
 def _table(rows: list[Row]) -> Table:
@@ -57,7 +57,7 @@ def _table(rows: list[Row]) -> Table:
             )
     signatures = {row.get(key) for row in rows for key in ("signature", "second_signature")} - {None, ""}
     return Table(
-        f"{first['data']}, {first['scale']} scale: {METRICS[first['metric']].title}",
+        f"{first['corpus']}, {first['scale']} scale: {METRICS[first['metric']].title}",
         ["norm", *swept, *columns.values(), "seeds", "status"],
         lines,
         [f"sacreBLEU signature: {signature}" for signature in sorted(map(str, signatures))],
