@@ -11,6 +11,7 @@ from fairseq.data import Dictionary, data_utils
 from powernorm_fairseq.data_prep import CORPORA, clean, download, iwslt14, text
 from powernorm_fairseq.errors import UserError
 from powernorm_fairseq.experiments import plan
+from powernorm_fairseq.experiments.metrics import METRICS
 from powernorm_fairseq.experiments.request import parse_request
 
 
@@ -215,3 +216,16 @@ def test_wmt_sgm_gives_newstest2014(reference_data):
         zip(*(text.read_lines(folder / f"newstest2014.{language}") for language in wmt.languages), strict=True)
     )
     assert len(usual) == 3003 and sorted(clean.aligned(layout.test)) == sorted(usual)
+
+
+def test_perfect_output_scores_100_on_both_wmt_metrics(server, tmp_path):
+    raw = {"de": 'Das EU-Land sagt: "Ja, 3,5 % & mehr".\n', "en": "The EU country says yes.\n"}
+    files = {f"newstest2013.{language}": line * 3 for language, line in raw.items()}
+    server.files["dev.tgz"] = published.tar(files)
+    with pytest.MonkeyPatch.context() as patch:
+        published.point_at(f"http://127.0.0.1:{server.server_port}", server.files, patch)
+        data = prepare("wmt14", tmp_path)
+    tokenized = data.references("valid").read_text().splitlines()
+    assert tokenized[0] == "Das EU @-@ Land sagt : &quot; Ja , 3,5 % &amp; mehr &quot; ."
+    output = "".join(f"H-{n}\t-1.0\t▁{line.replace(' ', ' ▁')}\n" for n, line in enumerate(tokenized))
+    assert [METRICS[name].compute(output, data, "valid").value for name in data.metrics] == [100, 100]
