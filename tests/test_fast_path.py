@@ -38,7 +38,8 @@ def test_fifty_updates_follow_stock_fairseq(pairs, text, kind):
     fast_losses, stock_losses = torch.tensor(losses).unbind(1)
     assert stock_losses[-1, 0] < 0.85 * stock_losses[0, 0]
     assert_close(fast_losses, stock_losses, rtol=0, atol=0.0011)  # fairseq logs three decimals
-    assert_same(dict(fast.get_model().named_parameters()), dict(stock.get_model().named_parameters()), 2e-4)
+    for name, parameter in fast.get_model().named_parameters():
+        assert_same(parameter, stock.get_model().get_parameter(name), 2e-4)
 
 
 @given(tokens=st.integers(1, 300), words=st.integers(3, 40), smoothing=st.sampled_from([0, 0.1]))

@@ -31,7 +31,7 @@ def assert_same_logits_and_gradients(model, stock, batch):
     for each in (model, stock):
         logits = each(**batch["net_input"])[0][real]
         logits.log_softmax(-1).square().mean().backward()
-        results.append((logits, {name: p.grad for name, p in each.named_parameters()}))
+        results.append((logits, {name: each.get_parameter(name).grad for name, _ in model.named_parameters()}))
     assert_close(*results, rtol=1e-4, atol=1e-4)
 
 

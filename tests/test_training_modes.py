@@ -150,7 +150,8 @@ def test_bf16_follows_fp32(pairs, mode):
 @pytest.mark.parametrize("tied", ["", "--share-decoder-input-output-embed"])
 def test_an_adaptive_softmax_trains_in_bf16(text, tied):
     flags = f"{LM} --adaptive-softmax-cutoff 30,60 --criterion adaptive_loss --ddp-backend legacy_ddp {tied}"
-    assert_same(state(train(text, f"{flags} --autocast bf16")), state(train(text, flags)), 0.05)
+    in_bf16, exact = (list(train(text, each).model.parameters()) for each in (f"{flags} --autocast bf16", flags))
+    assert_same(in_bf16, exact, 0.05)
 
 
 def test_a_dropped_layer_keeps_its_state(pairs):

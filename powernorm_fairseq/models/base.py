@@ -1,5 +1,6 @@
 """What the translation model and the language model share."""
 
+import re
 from typing import Any
 
 import torch
@@ -7,6 +8,9 @@ from fairseq.models import BaseFairseqModel
 
 from .. import hardware
 from .norm_choice import check_same_norms
+
+# In the checkpoints of fairseq 0.12.2's own models, but never trained or read.
+DEAD_WEIGHTS = r"layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$|embed_positions\._float_tensor$"
 
 
 class NormComparisonModel(BaseFairseqModel):
@@ -28,10 +32,11 @@ class NormComparisonModel(BaseFairseqModel):
         return torch.autocast(device.type, enabled=torch.is_autocast_enabled(device.type), cache_enabled=False)
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, *arguments: Any, **options: Any) -> Any:
+        state_dict = {key: value for key, value in state_dict.items() if not re.search(DEAD_WEIGHTS, key)}
         if strict:
             check_same_norms(self, state_dict)
             # fairseq's EMA leaves these constants out.
-            state_dict = {k: v for k, v in self.state_dict().items() if k.endswith(".version")} | dict(state_dict)
+            state_dict = {k: v for k, v in self.state_dict().items() if k.endswith(".version")} | state_dict
         return super().load_state_dict(state_dict, strict, *arguments, **options)
 
     def train(self, mode: bool = True) -> Any:

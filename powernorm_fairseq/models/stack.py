@@ -59,10 +59,6 @@ class Positions(nn.Module):
             raise ValueError(f"An input of {tokens.shape[1]} tokens is longer than the model's {self.limit} positions.")
         return F.embedding(utils.make_positions(tokens, self.pad)[:, start:], self.weight, self.pad)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
-        state_dict.pop(f"{prefix}_float_tensor", None)  # a placeholder in the checkpoints of fairseq 0.12.2
-        super()._load_from_state_dict(state_dict, prefix, *arguments)
-
 
 class LayerStack(nn.Module):
     """A mixin for fairseq's encoder and decoder classes."""
