@@ -22,11 +22,14 @@ def read_lines(path: Path) -> Iterator[str]:
         with fsspec.filesystem("file").open(str(path), "rb", compression="infer") as file:
             while line := file.readline(MAX_LINE_BYTES + 1):
                 number += 1
+                if number == 1 and b"\0" in line:
+                    raise UserError(f"{path} is not UTF-8 text: line 1 has a zero byte, as UTF-16 does.")
+                if number == 1 and not line.endswith(b"\n") and b"\r" in line.strip():
+                    raise UserError(f"{path} ends its lines with carriage returns alone: save it with line feeds.")
                 if len(line) > MAX_LINE_BYTES:
                     raise UserError(f"Line {number:,} of {path} is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
-                if b"\0" in line:
-                    raise UserError(f"{path} is not UTF-8 text: line {number:,} has a zero byte, as UTF-16 does.")
-                yield " ".join(unicodedata.normalize("NFC", line.decode().lstrip("\ufeff")).split())
+                text = line.decode().lstrip("\ufeff").replace("\0", " ")
+                yield " ".join(unicodedata.normalize("NFC", text).split())
     except UnicodeDecodeError as error:
         byte = error.object[error.start]
         raise UserError(f"{path} is not UTF-8 text: line {number:,} has the byte 0x{byte:02x}.") from None

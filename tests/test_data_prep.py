@@ -108,6 +108,7 @@ FAULTS = {
     r"valid.tgt is not UTF-8 text: line 22 has the byte 0xfc": rewrite("valid.tgt", lambda data: data + b"\xfc\n"),
     r"test.src is not UTF-8 text: line 1 ": rewrite("test.src", lambda data: data.decode().encode("utf-16")),
     r"Line 1 of .*test.src is longer than the limit": rewrite("test.src", lambda data: b"a" * 2**21),
+    r"test.src ends its lines with carriage returns": rewrite("test.src", lambda data: data.replace(b"\n", b"\r")),
     r"has no valid.tgt\.": lambda folder: (folder / "valid.tgt").unlink(),
     r"test.src.gz cannot be read": lambda folder: (folder / "test.src").rename(folder / "test.src.gz"),
     r"Both .*test.src and .*test.src.xz": lambda folder: (folder / "test.src.xz").touch(),

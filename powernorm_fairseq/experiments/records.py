@@ -69,7 +69,7 @@ def read_csv(path: Path) -> list[Row]:
     reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.splitlines()[0].count))
     if missing := [column for column in ("run", "norm", "test") if column not in (reader.fieldnames or ())]:
         raise UserError(f"{path} has no column {missing[0]!r} in its first line: mend it, or move it away.")
-    rows = [row for row in reader if any(row.values())]
+    rows = [row for row in reader if any(str(cell or "").strip() for cell in row.values())]
     if overfull := [number for number, row in enumerate(rows, 1) if None in row]:
         raise UserError(f"Row {overfull[0]} of {path} has more cells than the header: mend it, or move it away.")
     return rows
