@@ -43,7 +43,7 @@ def compare(request: Request) -> tuple[list[Run], list[Row]]:
         print(line, file=sys.stderr if row["status"] == FAILED else sys.stdout, flush=True)
 
     # A run that was finished earlier may have been asked for in other words. The table uses this command's.
-    results = [row | {"settings": run.row["settings"]} for run in runs if (row := rows[run.folder])]
+    results = [stored | {"settings": run.row["settings"]} for run in runs if (stored := rows[run.folder])]
     for table in tables(results):
         print(f"\n{table.markdown()}\n")
     print(f"Every run is a row of {short_path(record)}.")
