@@ -3,9 +3,10 @@
 import shlex
 
 import pytest
-from drivers import build
+import torch
+from drivers import build, saved_weights
 
-from powernorm_fairseq.benchmarks import contenders, layers, suite
+from powernorm_fairseq.benchmarks import contenders, decoding, layers, suite
 
 
 @pytest.mark.parametrize("corpus", ["iwslt14", "ptb"])
@@ -15,6 +16,14 @@ def test_the_peer_is_the_same_model_in_stock_fairseq(tmp_path, corpus):
     (_, _, model), (cfg, _, stock) = (build(run.data.folder, shlex.join(flags)) for flags in (ours, theirs))
     assert type(stock).__module__.startswith("fairseq.") and cfg.optimizer._name == "adam"
     stock.load_state_dict(model.state_dict())
+
+
+def test_the_peer_decodes_with_our_weights(tmp_path):
+    run = contenders.planned("ptb", ["raw=synthetic", "scale=smoke", "norms=ln", f"out={tmp_path}"])
+    ours = decoding._saved(run, tmp_path / "ours")
+    decoding._saved(run, tmp_path / "stock", stock_copy_of=ours)
+    theirs = saved_weights(tmp_path / "stock")
+    assert all(torch.equal(value, theirs[key]) for key, value in saved_weights(tmp_path / "ours").items())
 
 
 def test_a_second_run_replaces_its_rows(tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ def _one_in(batches: int) -> list[str]:
 def _saved(run: Run, folder: Path, stock_copy_of: Path | None = None) -> Path:
     """A checkpoint after one update at a learning rate of zero: new weights of ours, or ours in fairseq's model."""
     settings = {key: value for key, value in run.settings.items() if not key.startswith("lr_scheduler.")}
-    command = replace(run, settings=settings).train_command(folder)
+    command = replace(run, settings=settings | {"lr_scheduler._name": "fixed"}).train_command(folder)
     if stock_copy_of:
         command = [*stock(command), "--finetune-from-model", str(stock_copy_of)]
     once = [
