@@ -10,6 +10,14 @@ from typing import NamedTuple
 
 from ..errors import UserError
 
+# A process's peak memory starts at its parent's size, so a small process starts each command and reports on it.
+METER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print("", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, sep="\\n")
+sys.exit(status)
+"""
+
 
 class Sample(NamedTuple):
     values: list[float]
@@ -63,13 +71,11 @@ def run_command(command: list[str]) -> Sample:
     module = command[0].replace("fairseq-", "fairseq_cli.").replace("-", "_").replace("powernorm", "powernorm_fairseq")
     # Without the plugin, fairseq cannot load its own checkpoints. These are ones that the benchmark has just made.
     environment = os.environ | ({} if "--user-dir" in command else {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"})
+    line = [sys.executable, "-c", METER, sys.executable, "-m", module, *command[1:]]
     start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, "-m", module, *command[1:]], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        output = process.stdout.read().decode(errors="replace") if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status:
+    done = subprocess.run(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    seconds, output = time.perf_counter() - start, done.stdout.decode(errors="replace")
+    if done.returncode:
         raise UserError(f"{' '.join(command)} failed:\n{output[-3000:]}")
-    return Sample([seconds], usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output)
+    output, _, peak = output.rstrip().rpartition("\n")
+    return Sample([seconds], int(peak) / (2**20 if sys.platform == "darwin" else 2**10), output)
