@@ -82,8 +82,11 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
 
 def _is_trained(run: Run, saved: list[checkpoints.Checkpoint]) -> bool:
     """Asked to resume a finished run, fairseq would train one update too many."""
-    at_limit = bool(saved) and progress.share_done(run, saved[-1].updates, saved[-1].epochs) == 1
-    return at_limit or (bool(saved) and (run.folder / ".trained").exists())
+    return bool(saved) and (_share_saved(run, saved) == 1 or (run.folder / ".trained").exists())
+
+
+def _share_saved(run: Run, saved: list[checkpoints.Checkpoint]) -> float:
+    return progress.share_done(run, saved[-1].updates, saved[-1].epochs) if saved else 0
 
 
 def _train(run: Run, rank: Rank | None) -> list[checkpoints.Checkpoint]:
@@ -92,8 +95,7 @@ def _train(run: Run, rank: Rank | None) -> list[checkpoints.Checkpoint]:
     if not _is_trained(run, saved):
         run.model_file.unlink(missing_ok=True)
         write_text(run.folder / "commands.sh", "".join(f"{line}\n" for line in command_lines(run)))
-        done = progress.share_done(run, saved[-1].updates, saved[-1].epochs) if saved else 0
-        with progress.bar(f"{run.title}, training", 1, done) as shown:
+        with progress.bar(f"{run.title}, training", 1, _share_saved(run, saved)) as shown:
             commands = _train_commands(run, rank)
             run_fairseq(commands, log, lambda line: progress.follow_training(run, shown, line), run.gpu)
         saved = checkpoints.intact(run.folder)
