@@ -1,6 +1,6 @@
 import pytest
 import torch
-from drivers import LM, TRANSLATION, assert_same, build, make_trainer, save, train
+from drivers import LM, TRANSLATION, assert_same, build, make_trainer, save, state, train
 from fairseq import checkpoint_utils
 from torch.testing import assert_close
 
@@ -198,3 +198,13 @@ def test_fast_dropout(rate):
         assert abs((dropped & other).float().mean() - rate**2) < noise
     torch.manual_seed(0)
     assert_same(module(x, residual), y)
+
+
+@pytest.mark.parametrize("flags", ["", "--placement post", "--checkpoint-activations", "--activation-fn gelu"])
+def test_dropout_in_place_changes_no_gradient(pairs, monkeypatch, flags):
+    monkeypatch.setattr(dropout, "MIN_COMPILED_ELEMENTS", 1)
+    flags = f"{TRANSLATION} {flags} --dropout 0.3 --attention-dropout 0.1 --activation-dropout 0.1"
+    in_place = state(train(pairs, flags))
+    forward = dropout.Dropout.forward
+    monkeypatch.setattr(dropout.Dropout, "forward", lambda self, x, residual=None, **_: forward(self, x, residual))
+    assert_same(in_place, state(train(pairs, flags)))

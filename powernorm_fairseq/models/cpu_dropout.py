@@ -10,9 +10,10 @@ from ..norms.cpu_kernel import Array, as_array, kernel
 _NO_RESIDUAL = np.zeros(0, np.float32)
 
 
-def dropout(x: Tensor, residual: Tensor | None, p: float, seed: int) -> Tensor:
+def dropout(x: Tensor, residual: Tensor | None, p: float, seed: int, overwrite: bool = False) -> Tensor:
     """residual + dropout(x), for a seed below 2**64."""
-    out = torch.empty(x.shape, dtype=torch.float32)
+    in_place = overwrite and x.dtype == torch.float32 and x.is_contiguous()
+    out = x.detach() if in_place else torch.empty(x.shape, dtype=torch.float32)
     added = _NO_RESIDUAL if residual is None else as_array(residual).ravel()
     keys = np.uint32(seed % 2**32), np.uint32(seed >> 32)
     _dropout(as_array(x).ravel(), added, *keys, np.uint32(p * 2**32), np.float32(1 / (1 - p)), out.view(-1).numpy())

@@ -23,11 +23,11 @@ class Dropout(FairseqDropout):
         """The rate that applies now."""
         return self.p if self.training or self.apply_during_inference else 0.0
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        """residual + dropout(x)."""
+    def forward(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
+        """residual + dropout(x). With `overwrite` it may take x's memory, so nothing else may need x."""
         if self.rate and _suits_loop(x) and (loop := numba_module(f"{__package__}.cpu_dropout")):
             # The seed comes from PyTorch's generator, so seeding, resuming and recomputation all repeat the mask.
-            return _SeededDropout.apply(loop.dropout, x, residual, self.p, int(torch.randint(2**62, ())))
+            return _SeededDropout.apply(loop.dropout, x, residual, self.p, int(torch.randint(2**62, ())), overwrite)
         x = F.dropout(x, self.p) if self.rate else x
         return x if residual is None else residual + x
 
@@ -41,10 +41,12 @@ class _SeededDropout(torch.autograd.Function):
     """Keeps no mask: backward makes it again from the seed."""
 
     @staticmethod
-    def forward(ctx: Any, loop: Any, x: Tensor, residual: Tensor | None, p: float, seed: int) -> Tensor:  # type: ignore[override]
+    def forward(
+        ctx: Any, loop: Any, x: Tensor, residual: Tensor | None, p: float, seed: int, overwrite: bool
+    ) -> Tensor:  # type: ignore[override]
         ctx.loop, ctx.p, ctx.seed = loop, p, seed
-        return loop(x, residual, p, seed)
+        return loop(x, residual, p, seed, overwrite)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return None, ctx.loop(dy, None, ctx.p, ctx.seed), dy if ctx.needs_input_grad[2] else None, None, None
+        return None, ctx.loop(dy, None, ctx.p, ctx.seed), dy if ctx.needs_input_grad[2] else None, None, None, None

@@ -50,8 +50,8 @@ class Layer(nn.Module):
         self, x: Tensor, context: Context, norm: nn.Module, block: Callable[[Tensor, Context], Tensor]
     ) -> Tensor:
         if self.pre_norm:
-            return self.dropout(block(norm(x, context.padding), context), residual=x)
-        return norm(self.dropout(block(x, context), residual=x), context.padding)
+            return self.dropout(block(norm(x, context.padding), context), residual=x, overwrite=True)
+        return norm(self.dropout(block(x, context), residual=x, overwrite=True), context.padding)
 
     def _attend_self(self, x: Tensor, context: Context) -> Tensor:
         attention = self.self_attn
@@ -78,7 +78,7 @@ class Layer(nn.Module):
         hidden = self.fc1(x.flatten(0, 1))
         if self.activation is None:
             # ReLU commutes with dropout. Taken last and in place, it leaves backward a single tensor to keep.
-            hidden = self.activation_dropout(hidden).relu_()
+            hidden = self.activation_dropout(hidden, overwrite=True).relu_()
         else:
             hidden = self.activation_dropout(self.activation(hidden))
         return self.fc2(hidden).view_as(x)
