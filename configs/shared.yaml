@@ -7,6 +7,8 @@ hydra:
 common:
   user_dir: ${hydra:runtime.cwd}/powernorm_fairseq
   log_format: json
+model:
+  diagnostics: true
 dataset:
   max_tokens_valid: 4096
 distributed_training:

@@ -16,6 +16,8 @@ from drivers import (
 )
 from fairseq import utils
 
+from powernorm_fairseq.diagnostics import log_file
+
 pytestmark = pytest.mark.gpu
 
 FAST = f"{TRANSLATION} --criterion fused_cross_entropy --label-smoothing 0.1 --norm-warmup 3 --decoder-norm rbn"
@@ -101,3 +103,15 @@ def test_two_processes_on_one_gpu_equal_update_freq_two(pairs, tmp_path, backend
     run(command_line("train", pairs, f"{flags} --update-freq 2 --save-dir {tmp_path}/one", "cuda"))
     train_on_two_processes(pairs, f"{flags} --ddp-backend {backend} --save-dir {tmp_path}/two", "cuda")
     assert_same(saved_weights(tmp_path / "two"), saved_weights(tmp_path / "one"), 5e-4)
+
+
+def test_diagnostics_follow_replayed_batches_and_change_nothing(pairs, tmp_path):
+    def outcome(name, flags):
+        trainer = train(pairs, f"{WIDE} --lr 0.01 {flags} --save-dir {tmp_path / name}", 20, "cuda")
+        return trainer, [record.value for record in log_file.read(tmp_path / name / log_file.NAME)]
+
+    graphed, records = outcome("graphed", "--diagnostics --diagnostics-interval 4")
+    assert graphs(graphed) and records
+    eager = outcome("eager", "--diagnostics --diagnostics-interval 4 --no-cuda-graphs")[1]
+    assert records == pytest.approx(eager, rel=0.05, abs=1e-4)
+    assert_same(state(graphed), state(outcome("plain", "")[0]), 1e-3)

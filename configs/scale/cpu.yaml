@@ -2,6 +2,8 @@
 # A real result in minutes on two cores: a small model, and a short run whose learning rate falls to zero.
 common:
   log_interval: 10
+model:
+  diagnostics_interval: 25
 dataset:
   num_workers: 0
   validate_interval: 1000000 # validate and save by updates, not by epochs

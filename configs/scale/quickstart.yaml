@@ -2,6 +2,8 @@
 # The smoke models, trained for long enough to learn the built-in data.
 common:
   log_interval: 10
+model:
+  diagnostics_interval: 20
 dataset:
   max_tokens: 768
   num_workers: 0

@@ -2,6 +2,8 @@
 # Seconds a run: shows that everything works, and nothing about the norms.
 common:
   log_interval: 10
+model:
+  diagnostics_interval: 4
 dataset:
   max_tokens: 512
   num_workers: 0

@@ -1,27 +1,24 @@
 """Average checkpoints, running state included, and optionally measure that state anew for the averaged weights."""
 
 import io
-import itertools
-import pickle
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils, utils
 from torch import Tensor
 
 from ..errors import UserError
 from ..norms import BatchAxisNorm, Moments, passes
 from . import checkpoints
 from .files import replacing
+from .replay import Replay
 
 
 def average(paths: list[Path], output: Path, reestimate_batches: int = 0, data: Path | None = None) -> None:
     """Weights and running statistics are averaged in float64. Update counters are the newest checkpoint's."""
     if output.exists():
         raise UserError(f"{output} exists already: delete it, or name another output.")
-    states = sorted(((_read(path), path) for path in paths), key=lambda pair: _updates(pair[0]))
+    states = sorted(((checkpoints.read(path), path) for path in paths), key=lambda pair: _updates(pair[0]))
     newest, newest_path = states[-1]
     shapes = {key: value.shape for key, value in newest["model"].items()}
     for state, path in states:
@@ -50,18 +47,6 @@ def _save(state: dict[str, Any], path: Path) -> None:
     path.write_bytes(buffer.getbuffer())
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is not a whole checkpoint." if path.exists() else f"{path} does not exist.")
-    try:
-        state = checkpoints.load(path)
-    except (pickle.UnpicklingError, RuntimeError):
-        state = None
-    if not isinstance(state, dict) or not {"model", "optimizer_history"} <= state.keys():
-        raise UserError(f"{path} is not a fairseq checkpoint.")
-    return state
-
-
 def _updates(state: dict[str, Any]) -> int:
     return state["optimizer_history"][-1]["num_updates"]
 
@@ -69,12 +54,8 @@ def _updates(state: dict[str, Any]) -> int:
 @torch.no_grad()
 def _reestimate(path: Path, batches: int, data: Path | None) -> dict[str, Tensor]:
     """Each layer's moments over some training batches, with dropout off, as it is in evaluation."""
-    overrides = {"data": str(data)} if data else None
-    try:
-        (model,), cfg, task = checkpoint_utils.load_model_ensemble_and_task([str(path)], overrides)
-        task.load_dataset(cfg.dataset.train_subset)
-    except FileNotFoundError as error:
-        raise UserError(f"Re-estimating needs the training data ({error}): pass --data DIR.") from None
+    replay = Replay(path, data)
+    model = replay.model.eval()
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, BatchAxisNorm)}
     sums: dict[BatchAxisNorm, Any] = dict.fromkeys(layers.values(), 0)
 
@@ -84,17 +65,8 @@ def _reestimate(path: Path, batches: int, data: Path | None) -> dict[str, Tensor
     for layer in layers.values():
         layer.eval_batch_stats = True  # so that no layer's estimate rests on the old state of those below it
         layer.register_forward_pre_hook(record)
-    iterator = task.get_batch_iterator(
-        task.dataset(cfg.dataset.train_subset),
-        max_tokens=cfg.dataset.max_tokens,
-        max_sentences=cfg.dataset.batch_size,
-        max_positions=utils.resolve_max_positions(model.max_positions(), cfg.dataset.max_tokens),
-        ignore_invalid_inputs=True,
-    )
-    gpu = torch.cuda.is_available()
-    model.eval().to("cuda" if gpu else "cpu")
-    for sample in itertools.islice(iterator.next_epoch_itr(shuffle=True), batches):
-        model(**(utils.move_to_cuda(sample) if gpu else sample)["net_input"], features_only=True)
+    for sample in replay.batches(batches):
+        model(**sample["net_input"], features_only=True)
     return {
         f"{name}.{key}": value.cpu().clone()
         for name, layer in layers.items()

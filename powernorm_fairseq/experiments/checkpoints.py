@@ -1,5 +1,6 @@
 """The checkpoints in a run's folder: which to resume from, which to average, and which to keep."""
 
+import pickle
 import re
 import shutil
 import zipfile
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..errors import UserError
 from .files import replacing
 
 LAST = "checkpoint_last.pt"
@@ -22,6 +24,19 @@ class Checkpoint(NamedTuple):
 
 def load(path: Path) -> dict[str, Any]:
     return torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A file that the user named, and that may be anything."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is not a whole checkpoint." if path.exists() else f"{path} does not exist.")
+    try:
+        state = load(path)
+    except (pickle.UnpicklingError, RuntimeError):
+        state = None
+    if not isinstance(state, dict) or not {"model", "optimizer_history"} <= state.keys():
+        raise UserError(f"{path} is not a fairseq checkpoint.")
+    return state
 
 
 def intact(folder: Path) -> list[Checkpoint]:

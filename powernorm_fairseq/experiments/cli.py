@@ -16,7 +16,9 @@ from ..errors import UserError
 from . import checkpoints, plan
 from .average import average
 from .compare import compare
+from .diagnose import diagnose
 from .records import FAILED
+from .replay import Replay
 from .request import parse_request
 from .run import short_path
 
@@ -72,8 +74,15 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--output", "-o", type=Path, required=True)
     command.add_argument("--last", type=int, default=5, help="of a folder, take this many (default: 5)")
     command.add_argument("--reestimate", type=int, default=0, metavar="BATCHES", help="measure the statistics anew")
-    command.add_argument("--data", type=Path, help="the data-bin to measure on, if it has moved since training")
-    command.add_argument("--user-dir", help="the folder that registers your own norm")
+    diagnosis = add("diagnose", _diagnose, "measure how stable each statistic is in a checkpoint, ours or fairseq's")
+    diagnosis.add_argument("checkpoint", type=Path)
+    diagnosis.add_argument("--batch-tokens", type=int, nargs="+", default=[512, 1024, 2048, 4096], metavar="N")
+    diagnosis.add_argument("--batches", type=int, default=20, help="at each size (default: 20)")
+    diagnosis.add_argument("--split", help="default: the one that it was trained on")
+    diagnosis.add_argument("--output", "-o", type=Path, help="a CSV file for every measure")
+    for each in (command, diagnosis):
+        each.add_argument("--data", type=Path, help="the data-bin to measure on (default: training's)")
+        each.add_argument("--user-dir", help="the folder that registers your own norm")
 
     command = add("bench", _bench, "time this plugin beside stock fairseq and PyTorch, on the GPU if there is one")
     command.add_argument("parts", nargs="*", help="norms, train, train-lm, generate, eval-lm, prepare (default: all)")
@@ -123,6 +132,16 @@ def _average(arguments: Namespace) -> None:
         raise UserError(f"{arguments.checkpoints[0]} holds no checkpoints.")
     average(paths, arguments.output, arguments.reestimate, arguments.data)
     print(f"Averaged {', '.join(path.name for path in paths)} into {arguments.output}.")
+
+
+def _diagnose(arguments: Namespace) -> None:
+    if arguments.batches < 2 or min(arguments.batch_tokens) < 2:
+        raise UserError("--batches and --batch-tokens must be at least 2.")
+    if arguments.output and arguments.output.exists():
+        raise UserError(f"{arguments.output} exists already: delete it, or name another output.")
+    utils.import_user_module(arguments)
+    replay = Replay(arguments.checkpoint, arguments.data, arguments.split)
+    diagnose(replay, arguments.batch_tokens, arguments.batches, arguments.output)
 
 
 def _bench(arguments: Namespace) -> None:

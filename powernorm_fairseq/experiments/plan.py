@@ -32,6 +32,7 @@ INCIDENTAL = (
     "common.tensorboard_logdir",
     "common.wandb_project",
     "dataset.num_workers",
+    "model.diagnostics",
     "distributed_training.distributed_backend",
 )
 

@@ -20,6 +20,9 @@ class NormComparisonModel(BaseFairseqModel):
         # YAML reads a bare `off` as false.
         if cfg.autocast not in ("off", "False", "bf16"):
             raise ValueError(f"--autocast must be off or bf16, not {cfg.autocast!r}.")
+        if (getattr(cfg, "diagnostics_interval", None) or 0) < 0:
+            raise ValueError(f"--diagnostics-interval must be positive, not {cfg.diagnostics_interval}.")
+        self.options = cfg
         self.trains_in_bf16 = cfg.autocast == "bf16"
         hardware.reuse_freed_memory()
         return self

@@ -60,6 +60,8 @@ class LanguageModelConfig(FairseqDataclass):
     adaptive_softmax_factor: float = option(4.0, "how much narrower each further adaptive cluster is")
     checkpoint_activations: bool = option(False, "recompute each layer in backward, to save memory")
     autocast: str = option("off", "off or bf16: the precision of matrix products in training")
+    diagnostics: bool = option(False, "record each norm's statistics and gradients in SAVE_DIR/diagnostics.csv")
+    diagnostics_interval: Optional[int] = option(None, "updates between two records (50 on a CPU, 500 on a GPU)")
 
 
 @dataclass

@@ -50,7 +50,8 @@ class Layer(nn.Module):
         self, x: Tensor, context: Context, norm: nn.Module, block: Callable[[Tensor, Context], Tensor]
     ) -> Tensor:
         if self.pre_norm:
-            return self.dropout(block(norm(x, context.padding), context), residual=x, overwrite=True)
+            # The view sums the norm's gradients before the residual's joins them, as when diagnostics watch it.
+            return self.dropout(block(norm(x.view_as(x), context.padding), context), residual=x, overwrite=True)
         return norm(self.dropout(block(x, context), residual=x, overwrite=True), context.padding)
 
     def _attend_self(self, x: Tensor, context: Context) -> Tensor:

@@ -20,7 +20,7 @@ class Tokens(NamedTuple):
 
 def moments(tokens: Tokens) -> tuple[Tensor, Tensor]:
     """n, Σu and Σu²: [3, C] in float64. And the factors, for the later passes."""
-    u, factors = _layer_scale(tokens)
+    u, factors = layer_scale(tokens)
     u = u.double()
     count = (~tokens.padding).sum(dtype=torch.float64).expand(u.shape[1])
     return torch.stack([count, u.sum(0), u.square().sum(0)]), factors
@@ -28,20 +28,20 @@ def moments(tokens: Tokens) -> tuple[Tensor, Tensor]:
 
 def affine(tokens: Tokens, center: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
     """y = (u − center)·gain + bias: [N, C]."""
-    u, _ = _layer_scale(tokens)
+    u, _ = layer_scale(tokens)
     return _real(tokens, torch.addcmul(bias, u - center, gain)).to(tokens.x.dtype)
 
 
 def gradient_sums(tokens: Tokens, dy: Tensor, center: Tensor) -> Tensor:
     """Σdy and Σdy·(u − center): [2, C]."""
-    u, _ = _layer_scale(tokens)
+    u, _ = layer_scale(tokens)
     dy = _real(tokens, dy)
     return torch.stack([dy.sum(0), (dy * (u - center)).sum(0)])
 
 
 def input_gradient(tokens: Tokens, dy: Tensor, center: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """du = a·dy + b·(u − center) + c, taken back through the layer scale: dx, [N, C]."""
-    u, factors = _layer_scale(tokens)
+    u, factors = layer_scale(tokens)
     du = _real(tokens, a * dy + b * (u - center) + c)
     if tokens.groups:
         u, du = u.unflatten(1, (tokens.groups, -1)), du.unflatten(1, (tokens.groups, -1))  # [N, G, C/G]
@@ -54,7 +54,7 @@ def _real(tokens: Tokens, rows: Tensor) -> Tensor:
     return rows.to(torch.promote_types(rows.dtype, torch.float32)).masked_fill(tokens.padding[:, None], 0)
 
 
-def _layer_scale(tokens: Tokens) -> tuple[Tensor, Tensor]:
+def layer_scale(tokens: Tokens) -> tuple[Tensor, Tensor]:
     """u [N, C] and the factors [N, G]."""
     x = _real(tokens, tokens.x)
     if not tokens.groups:

@@ -44,15 +44,16 @@ class GraphedLoss:
             if updates.layers:
                 updates.commit_layers = _replayed(updates.commit_layers, self.stream)  # type: ignore[method-assign]
 
-    def __call__(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    def __call__(self, inputs: Inputs, needs_hooks: bool = False) -> tuple[Tensor, Tensor]:
+        """A replay runs no Python, so a batch that `needs_hooks` goes without, padded alike for the same dropout."""
         # A second replay before the first one's backward would overwrite its activations.
         if not self.enabled or not torch.is_grad_enabled() or self.awaiting_backward() is not None:
             return self.loss_function(self.model, inputs)
         inputs = self._padded(inputs)
         shape = tuple(tensor.shape for tensor in inputs.values())
-        if shape not in self.recordings:  # the first time, anything that needs compiling is compiled
+        if needs_hooks or shape not in self.recordings:  # the first time, anything that needs compiling is compiled
             if len(self.recordings) < MAX_GRAPHS:
-                self.recordings[shape] = None
+                self.recordings.setdefault(shape, None)
             return self.loss_function(self.model, inputs)
         recording = self.recordings[shape] = self.recordings[shape] or Recording(self, inputs)
         torch._foreach_copy_(list(recording.inputs.values()), list(inputs.values()))

@@ -39,11 +39,10 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
             return super().forward(model, sample, reduce)
         inputs = {**sample["net_input"], "target": sample["target"]}
         # Only under fairseq's trainer, whose hook keeps what the norms read at fixed addresses.
-        if self.use_graphs and model.training and sample["target"].is_cuda and model is self.task.update_hook.model:
-            self.graphed = self.graphed or GraphedLoss(
-                model, self.task.update_hook.updates, self._loss, self.padding_idx
-            )
-            loss, nll = self.graphed(inputs)
+        hook = self.task.update_hook
+        if self.use_graphs and model.training and sample["target"].is_cuda and model is hook.model:
+            self.graphed = self.graphed or GraphedLoss(model, hook.updates, self._loss, self.padding_idx)
+            loss, nll = self.graphed(inputs, needs_hooks=bool(hook.recorder and hook.recorder.is_watching))
         else:
             loss, nll = self._loss(model, inputs)
         sentences, tokens = len(sample["target"]), sample["ntokens"]

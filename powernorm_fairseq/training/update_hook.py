@@ -1,10 +1,14 @@
-"""Tie the norms' running state to the updates of fairseq's trainer."""
+"""Tie the norms' running state, and the diagnostics, to the updates of fairseq's trainer."""
 
+import contextlib
 from typing import Any
 
 from fairseq import metrics
 from fairseq.optim.amp_optimizer import AMPOptimizer
 
+from ..diagnostics.recorder import Recorder
+from ..models.base import NormComparisonModel
+from ..models.config import run_setting
 from ..norms import RegularizedBatchNorm
 from ..norms.updates import NormUpdates, call_after
 
@@ -17,6 +21,7 @@ class UpdateHook:
         task.train_step, task.optimizer_step = self.train_step, self.optimizer_step
         self.model = self.optimizer = None
         self.updates: NormUpdates | None = None
+        self.recorder: Recorder | None = None
 
     def train_step(
         self,
@@ -39,8 +44,18 @@ class UpdateHook:
             call_after(optimizer, "zero_grad", self.updates.discard)
             if isinstance(optimizer, AMPOptimizer):
                 _unscale_once(optimizer)
-        self.updates.loss_scale.fill_(0 if ignore_grad else _loss_scale(optimizer))
-        return self.stock_train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **options)
+            self._start_recording(model, optimizer, update_num)
+        loss_scale = 0 if ignore_grad else _loss_scale(optimizer)
+        self.updates.loss_scale.fill_(loss_scale)
+        with self.recorder.batch(update_num + 1, loss_scale) if self.recorder else contextlib.nullcontext():
+            return self.stock_train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **options)
+
+    def _start_recording(self, wrapped: Any, optimizer: Any, update_num: int) -> None:
+        model: Any = next((module for module in wrapped.modules() if isinstance(module, NormComparisonModel)), None)
+        first_process = model and run_setting(model.options, "distributed_training.distributed_rank", 0) == 0
+        if first_process and getattr(model.options, "diagnostics", False):
+            self.recorder = Recorder(model, optimizer, update_num)
+            call_after(optimizer, "zero_grad", self.recorder.discard)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         scale = _loss_scale(optimizer)
@@ -48,6 +63,8 @@ class UpdateHook:
         # --amp comes here after an overflow too. It then skips the step and lowers the scale.
         if self.updates is not None and _loss_scale(optimizer) >= scale:
             penalty = self.updates.commit()
+            if self.recorder:
+                self.recorder.commit(update_num + 1)
             if any(isinstance(layer, RegularizedBatchNorm) for layer in self.updates.layers):
                 metrics.log_scalar("rbn_penalty", penalty, priority=150, round=4)
 

@@ -1,0 +1,60 @@
+"""Running μ, σ² and ψ² at every norm, whichever of them it keeps itself, so that they see the same activations."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..models.stack import LayerStack
+from ..norms import Moments
+from .measures import Running
+from .probe import as_tokens, moment_sums, norm_sites, passed_padding
+
+MOMENTUM = 0.05  # BN's default, and one for all three, so that no statistic gains by a shorter memory
+
+
+class ShadowStatistics:
+    """Each tensor is [3, the channels of all norms side by side], so that an update takes a few operations."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.stacks = {name: stack for name, stack in model.named_children() if isinstance(stack, LayerStack)}
+        self.sites: dict[str, nn.Module] = {}
+        self.channels: dict[str, slice] = {}
+        total = 0
+        for name, norm in norm_sites(model).items():
+            width = self.stacks[name.partition(".")[0]].stack.width
+            self.sites[name], self.channels[name] = norm, slice(total, total + width)
+            total += width
+        # The hooks write to a fixed address, so a CUDA graph that recorded them goes on doing their work.
+        self.batch = torch.zeros(3, total, dtype=torch.float64, device=next(model.parameters()).device)
+        self.pending = torch.zeros_like(self.batch)
+        self.running = torch.ones_like(self.batch, dtype=torch.float32)  # μ, σ² and ψ², from 0, 1 and 1
+        self.running[0] = 0
+        for name, norm in self.sites.items():
+            norm.register_forward_pre_hook(partial(_take_sums, self.batch[:, self.channels[name]]))
+
+    def __getitem__(self, name: str) -> Running:
+        return Running(*self.running[:, self.channels[name]])
+
+    def end_batch(self, real: bool) -> None:
+        if real:
+            self.pending += self.batch
+        self.batch.zero_()
+
+    def discard(self) -> None:
+        self.pending.zero_()
+        self.batch.zero_()
+
+    def commit(self) -> None:
+        """A norm that layer drop skipped, or that saw something non-finite, stands still."""
+        moved = self.running.lerp(torch.stack(Moments.from_sums(self.pending, torch.float32)[1:]), MOMENTUM)
+        self.running.copy_(torch.where((self.pending[0] > 0) & moved.isfinite(), moved, self.running))
+        self.pending.zero_()
+
+
+def _take_sums(sums: Tensor, norm: nn.Module, arguments: tuple[Any, ...]) -> None:
+    """Written, not added, so that a recomputed pass counts once."""
+    if norm.training:
+        with torch.no_grad():
+            sums.copy_(moment_sums(as_tokens(norm, arguments[0], passed_padding("", arguments))))
