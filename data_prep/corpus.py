@@ -3,19 +3,30 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .download import Download
 from .text import Folder, read_lines
 
 SPLITS = ("train", "valid", "test")
+MAX_SENTENCE_TOKENS = 1024  # fairseq's default number of positions
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    raw: str | None  # a folder, "synthetic", or None to download
+    downloads: Path
+    languages: tuple[str, ...] = ()
+    subwords: int | None = None  # None keeps whole words
+    train_lines: int | None = None
 
 
 @dataclass(frozen=True)
 class Part:
-    """Files with the same number of lines: a source and its target, or one file for a language model."""
+    """A source and its target, with the same number of lines; one file of a language model's; or labelled files."""
 
     files: tuple[Path, ...]
-    read: Callable[[Path], Iterator[str]] = read_lines
+    read: Callable[[Path], Iterator[Any]] = read_lines
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,7 @@ class Layout:
 @dataclass(frozen=True)
 class Corpus:
     name: str
-    kind: str  # "translation" or "lm"
+    kind: str  # a key of kinds.KINDS
     metrics: tuple[str, ...]  # the first is the main one
     locate: Callable[[Folder, tuple[str, ...]], Layout]  # is given the languages
     languages: tuple[str, ...] = ()  # source and target

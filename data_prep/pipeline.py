@@ -1,40 +1,32 @@
-"""The steps of preparation, in order: find the files, clean the text, learn a vocabulary, binarize."""
+"""The steps of preparation, in order: find the files, and have their kind of task build a data-bin of them."""
 
 import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from fairseq.data.data_utils import infer_language_pair
 from filelock import FileLock
 
 from ..errors import UserError
-from . import download, own_text, synthetic, vocabulary
-from .binarize import binarize
-from .clean import aligned, text_file, write_clean_text
-from .corpus import SPLITS, Corpus, Layout
-from .prepared import Prepared, dictionary_files, fingerprint, is_data_bin, open_data_bin
+from . import download, synthetic
+from .corpus import SPLITS, Corpus, DataOptions, Layout
+from .kinds import KINDS
+from .prepared import Prepared, fingerprint, is_data_bin, open_data_bin
 from .text import Folder
 
-MAX_SENTENCE_TOKENS = 1024  # fairseq's default number of positions
 SYNTHETIC_SUBWORDS = 1000
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    raw: str | None  # a folder, "synthetic", or None to download
-    downloads: Path
-    languages: tuple[str, ...] = ()
-    subwords: int | None = None  # None keeps whole words
-    train_lines: int | None = None
 
 
 def prepare(corpus: Corpus, options: DataOptions, out: Path) -> Prepared:
     """Prepare the corpus under `out`, unless the same files have been prepared there in the same way."""
-    languages = _languages(corpus, options)
+    kind, languages = KINDS[corpus.kind], _languages(corpus, options)
+    options = replace(options, languages=languages)
+    if options.subwords and not kind.has_subwords:
+        raise UserError(f"data.subwords cannot apply: {corpus.name} is read as whole words.")
     if options.raw and options.raw != "synthetic" and is_data_bin(Path(options.raw)):
         data = open_data_bin(Path(options.raw).absolute(), corpus.name, languages)
-        if data.languages != languages:
+        if data.languages != languages or data.metrics[0] not in kind.metrics:
             raise UserError(f"{options.raw} holds {data.label}, which does not suit this {corpus.name} run.")
         return data
     out.mkdir(parents=True, exist_ok=True)
@@ -45,18 +37,20 @@ def prepare(corpus: Corpus, options: DataOptions, out: Path) -> Prepared:
             for name in ("raw", "text", "bin"):
                 (work / name).mkdir(parents=True)
             if options.raw == "synthetic":
-                corpus, options = _synthetic(corpus, options, work / "raw")
-            return _prepare_files(corpus, options, languages, work, out)
+                corpus = kind.write_synthetic(work / "raw")
+                options = replace(options, subwords=SYNTHETIC_SUBWORDS if kind.has_subwords else None)
+            return _prepare_files(corpus, options, work, out)
         finally:
             shutil.rmtree(work, ignore_errors=True)
 
 
 def _languages(corpus: Corpus, options: DataOptions) -> tuple[str, ...]:
     if not corpus.downloads and not options.raw:
-        raise UserError(f"`{corpus.name}` is for your own text, so it needs raw=DIR.")
-    if options.languages and (corpus.languages or corpus.kind == "lm"):
+        raise UserError(f"`{corpus.name}` has no download, so it needs raw=DIR with your own files.")
+    paired = KINDS[corpus.kind].paired
+    if options.languages and (corpus.languages or not paired):
         raise UserError(f"source= and target= are for `translation`, not for `{corpus.name}`.")
-    if corpus.kind == "lm":
+    if not paired:
         return ()
     if options.raw == "synthetic":
         return synthetic.LANGUAGES
@@ -66,16 +60,6 @@ def _languages(corpus: Corpus, options: DataOptions) -> tuple[str, ...]:
     if len(set(languages)) != 2 or not all(re.fullmatch(r"\w[\w-]*", language) for language in languages):
         raise UserError("`translation` needs source= and target=, two different file endings such as de and en.")
     return languages
-
-
-def _synthetic(corpus: Corpus, options: DataOptions, folder: Path) -> tuple[Corpus, DataOptions]:
-    if corpus.kind == "translation":
-        synthetic.write_translation(folder)
-        corpus = replace(own_text.TRANSLATION, name="synthetic-pair")
-    else:
-        synthetic.write_lm(folder)
-        corpus = replace(own_text.LM, name="synthetic-pydoc")
-    return corpus, replace(options, subwords=SYNTHETIC_SUBWORDS)
 
 
 def _archives(corpus: Corpus, options: DataOptions) -> list[tuple[download.Download, Path]]:
@@ -90,7 +74,9 @@ def _archives(corpus: Corpus, options: DataOptions) -> list[tuple[download.Downl
     return archives
 
 
-def _prepare_files(corpus: Corpus, options: DataOptions, languages: tuple[str, ...], work: Path, out: Path) -> Prepared:
+def _prepare_files(corpus: Corpus, options: DataOptions, work: Path, out: Path) -> Prepared:
+    languages = options.languages
+
     def locate(root: Path) -> Layout:
         return corpus.locate(Folder(root), languages)
 
@@ -104,44 +90,8 @@ def _prepare_files(corpus: Corpus, options: DataOptions, languages: tuple[str, .
     if not folder.exists():
         for item, path in archives:
             download.unpack(item, path, work / "raw")
-        _build(corpus, layout or locate(work / "raw"), options, languages, work / "text", work / "bin")
+        data = KINDS[corpus.kind].build(corpus, layout or locate(work / "raw"), options, work / "text", work / "bin")
+        content = sorted(path for path in data.folder.iterdir() if path.suffix != ".model")
+        replace(data, fingerprint=fingerprint(content)).save()
         (work / "bin").rename(folder)
     return Prepared.load(folder)
-
-
-def _build(
-    corpus: Corpus, layout: Layout, options: DataOptions, languages: tuple[str, ...], text: Path, folder: Path
-) -> None:
-    counts = write_clean_text(corpus, layout, languages, options.train_lines, text)
-    dictionaries = dictionary_files(folder, languages)
-    sides = range(len(dictionaries))
-    word_counts = vocabulary.count_words(text_file(text, "train", side) for side in sides)
-    if options.subwords:
-        exact, source = options.raw != "synthetic", layout.train[0].files[0]
-        vocab = vocabulary.subwords(word_counts, options.subwords, exact, source, folder / "sentencepiece.model")
-    else:
-        vocab = vocabulary.words(word_counts)
-    for path in dictionaries:
-        vocab.dictionary.save(str(path))
-
-    label = " ".join([corpus.name, "-".join(languages)]) if corpus is own_text.TRANSLATION else corpus.name
-    if counts["cut"] or counts["train"] + counts["dropped"] < corpus.complete_lines:
-        label += f" (subset: {counts['train']:,} training lines)"
-    metrics = ("subword_perplexity",) if corpus.kind == "lm" and options.subwords else corpus.metrics
-    marks = "sentencepiece" if options.subwords else None
-    data = Prepared(folder, label, languages, metrics, marks, fingerprint="", dropped=counts["dropped"])
-    for split in SPLITS:
-        parts = getattr(layout, split)
-        for side in sides:
-            lengths = binarize(text_file(text, split, side), vocab, data.prefix(split, side))
-            if languages and split != "train" and lengths.max() > MAX_SENTENCE_TOKENS:
-                raise UserError(
-                    f"Sentence {lengths.argmax() + 1:,} of the {split} split ({(parts or layout.train)[0].files[side]})"
-                    f" has {lengths.max():,} tokens, over the limit of {MAX_SENTENCE_TOKENS:,}: split it."
-                )
-        if languages and split != "train":
-            shutil.copyfile(text_file(text, split, 1), data.references(split))
-            if layout.moses and parts:
-                data.references(split, raw=True).write_text("".join(f"{row[1]}\n" for row in aligned(parts)), "utf-8")
-    content = sorted(path for path in folder.iterdir() if path.suffix != ".model")
-    replace(data, fingerprint=fingerprint(content)).save()

@@ -19,7 +19,7 @@ DESCRIPTION = "corpus.json"
 class Prepared:
     folder: Path  # a data-bin
     label: str  # for tables: says so if this is a subset, or synthetic
-    languages: tuple[str, ...]  # empty for a language model
+    languages: tuple[str, ...]  # empty but in translation
     metrics: tuple[str, ...]
     subwords: str | None  # how they are marked, in the terms of fairseq's --post-process
     fingerprint: str  # of the content, however the raw files were saved

@@ -1,10 +1,12 @@
-"""Data that needs no download: a generated language pair, and the English of Python's own documentation.
+"""Data that needs no download: a generated language pair, labels for it, and the English of Python's documentation.
 
 The source language is subject-verb-object, with adjectives before their noun and no marking but the plural.
 The target is subject-object-verb, with adjectives after their noun. Its articles and adjectives agree with the
 noun in gender, number and case, and its verb with the subject. So no word-by-word mapping can translate it.
 """
 
+import itertools
+import json
 import random
 import re
 from pathlib import Path
@@ -51,6 +53,32 @@ def write_translation(folder: Path) -> None:
         sides = zip(*(next(remaining) for _ in range(count)), strict=True)
         for language, lines in zip(LANGUAGES, sides, strict=True):
             (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _source_sentences(folder: Path) -> dict[str, list[list[str]]]:
+    write_translation(folder)
+    return {s: [line.split() for line in (folder / f"{s}.src").read_text("utf-8").splitlines()] for s in SPLITS}
+
+
+def write_classification(folder: Path) -> None:
+    """Whether the subject is plural."""
+    for split, sentences in _source_sentences(folder).items():
+        plural = (next(a for a, b in itertools.pairwise(words) if b in VERBS) == "pl" for words in sentences)
+        records = ({"text": " ".join(words), "label": int(p)} for words, p in zip(sentences, plural, strict=True))
+        (folder / f"{split}.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records), "utf-8")
+
+
+def write_tagging(folder: Path) -> None:
+    """Each noun phrase's role, in IOB1."""
+    for split, sentences in _source_sentences(folder).items():
+        lines = []
+        for words in sentences:
+            role = "SUBJECT"
+            for word in words:
+                role = "OBJECT" if word in VERBS else "PLACE" if word in PLACES else role
+                lines.append(f"{word} {'O' if word in VERBS + PLACES else f'I-{role}'}\n")
+            lines.append("\n")
+        (folder / f"{split}.txt").write_text("".join(lines), encoding="utf-8")
 
 
 def write_lm(folder: Path) -> None:

@@ -11,6 +11,6 @@ if importlib.util.find_spec("fairseq"):
     _placeholder = logging.NullHandler()
     logging.root.addHandler(_placeholder)
     from . import architectures  # noqa: F401
-    from .training import checkpoint_types, fused_adam, fused_cross_entropy  # noqa: F401
+    from .training import checkpoint_types, fused_adam, fused_cross_entropy, labelling  # noqa: F401
 
     logging.root.removeHandler(_placeholder)

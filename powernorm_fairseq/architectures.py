@@ -5,7 +5,8 @@ from typing import Any
 
 from fairseq.models import register_model, register_model_architecture
 
-from .models.config import LanguageModelConfig, TranslationConfig
+from .models.config import LabellerConfig, LanguageModelConfig, TranslationConfig
+from .models.labeller import Labeller
 from .models.language_model import LanguageModel
 from .models.translation import TranslationModel
 from .training.task_hooks import hook_task
@@ -26,6 +27,11 @@ class TransformerPN(HooksItsTask, TranslationModel):
 
 @register_model("transformer_lm_pn", dataclass=LanguageModelConfig)
 class TransformerLanguageModelPN(HooksItsTask, LanguageModel):
+    pass
+
+
+@register_model("transformer_encoder_pn", dataclass=LabellerConfig)
+class TransformerEncoderPN(HooksItsTask, Labeller):
     pass
 
 

@@ -152,7 +152,7 @@ def _scores(run: Run) -> Row:
         log.unlink(missing_ok=True)
         with progress.bar(f"{run.title}, scoring {split}", len(run.data.lengths(split))) as shown:
             command = run.evaluate_command(split)
-            output = run_fairseq([command], log, lambda line: shown.update(line.startswith("S-")), run.gpu)  # noqa: B023
+            output = run_fairseq([command], log, lambda line: shown.update(line.startswith("T-")), run.gpu)  # noqa: B023
         for prefix, metric in zip(("", "second_"), run.data.metrics, strict=False):
             score = METRICS[metric].compute(output, run.data, split)
             columns |= {

@@ -75,6 +75,19 @@ def detokenized_sacrebleu(output: str, data: Prepared, split: str) -> Score:
     return _bleu(hypotheses, _references(output, data, split, raw=True), "13a")
 
 
+def accuracy(output: str, data: Prepared, split: str) -> Score:
+    pairs = list(zip(sentences(output, "H", data, split), sentences(output, "T", data, split), strict=True))
+    return Score(round(100 * sum(label == right for label, right in pairs) / len(pairs), 2))
+
+
+def entity_f1(output: str, data: Prepared, split: str) -> Score:
+    """As conlleval scores it: span and type must both match, and an I- tag out of place begins an entity."""
+    from seqscore.scoring import score_label_sequences  # slow to import
+
+    tags, right = ([line.split() for line in sentences(output, kind, data, split)] for kind in "HT")
+    return Score(round(100 * score_label_sequences(tags, right, "BIO", repair="conlleval")[0].f1, 2))
+
+
 class Metric(NamedTuple):
     title: str
     compute: Callable[[str, Prepared, str], Score]
@@ -87,4 +100,6 @@ METRICS = {
     "sacrebleu": Metric("sacreBLEU", sacrebleu),
     "compound_split_bleu": Metric("compound-split BLEU", compound_split_bleu),
     "detokenized_sacrebleu": Metric("sacreBLEU", detokenized_sacrebleu),
+    "accuracy": Metric("accuracy", accuracy),
+    "entity_f1": Metric("entity F1", entity_f1),
 }

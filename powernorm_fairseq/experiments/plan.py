@@ -15,7 +15,8 @@ from fairseq import models, utils
 from fairseq.data import Dictionary
 
 from .. import hardware
-from ..data_prep.pipeline import DataOptions, prepare
+from ..data_prep.corpus import DataOptions
+from ..data_prep.pipeline import prepare
 from ..data_prep.prepared import Prepared, fingerprint, is_data_bin
 from ..errors import UserError
 from ..norms import PowerNorm
@@ -122,11 +123,8 @@ def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
     composed = recipe.composed(request.corpus.name, scale_of(request), norm)
     automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)}
     if "dataset.batch_size" in overrides:  # which the recipe's limit on tokens would otherwise cap
+        automatic["model.norm_loss_terms"] = _loss_terms(recipe.overridden(composed, automatic), overrides)
         automatic |= {"dataset.max_tokens": None, "dataset.required_batch_size_multiple": 1}
-        lm = request.corpus.kind == "lm"
-        context = overrides.get("task.tokens_per_sample") or composed.task.tokens_per_sample if lm else None
-        sentences = overrides["dataset.batch_size"]
-        automatic["model.norm_loss_terms"] = sentences * context if lm else composed.dataset.max_tokens
     half = overrides.get("common.fp16") or overrides.get("common.amp")
     if not half and request.launcher != "slurm" and hardware.has_bf16(gpu):
         automatic["model.autocast"] = "bf16"
@@ -153,6 +151,14 @@ def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
     return settings
 
 
+def _loss_terms(usual: Settings, overrides: Settings) -> int:
+    """In a batch of the size that the user gave. How long sentences are is known only if they are cut to a length."""
+    sentences = overrides["dataset.batch_size"]
+    if context := (usual | overrides).get("task.tokens_per_sample"):
+        return sentences * context
+    return usual["model.norm_loss_terms"] * sentences // usual.get("dataset.batch_size", sentences)
+
+
 def _for_data(settings: Settings, data: Prepared) -> Settings:
     if not data.languages:
         return settings
@@ -166,6 +172,7 @@ def _check_model(settings: Settings) -> int:
     """Build the model without memory, to hear its objections now. Returns PowerNorm's warm-up."""
     words = Dictionary()
     task: Any = SimpleNamespace(source_dictionary=words, target_dictionary=words, update_hook=None)
+    task.features, task.per_word = words, False
     try:
         with torch.device("meta"):
             model = models.build_model(recipe.nested(settings).model, task)

@@ -25,6 +25,7 @@ Settings = dict[str, Any]
 PACKAGE = Path(__file__).parents[1]
 CONFIGS = PACKAGE / "configs"
 
+ARCHITECTURES = [name for name in MODEL_DATACLASS_REGISTRY if name.endswith("_pn")]
 WORLD_SIZE = "distributed_training.distributed_world_size"
 PLAIN_GROUPS = ("common", "dataset", "optimization", "checkpoint", "distributed_training", "ema", "generation")
 # The groups whose keys depend on their `_name`, and the flag that gives the name.
@@ -69,7 +70,7 @@ def _schema(group: str, name: str | None) -> DictConfig:
     if group in PLAIN_GROUPS:
         return OmegaConf.structured(FairseqConfig.__dataclass_fields__[group].type)
     if group == "model":
-        registry = {arch: MODEL_DATACLASS_REGISTRY[arch] for arch in ("transformer_pn", "transformer_lm_pn")}
+        registry = {arch: MODEL_DATACLASS_REGISTRY[arch] for arch in ARCHITECTURES}
     else:
         registry = TASK_DATACLASS_REGISTRY if group == "task" else REGISTRIES[group]["dataclass_registry"]
     return OmegaConf.structured(registry[one_of(f"{group}._name", str(name), registry)])

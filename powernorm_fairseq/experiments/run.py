@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..data_prep import CORPORA
+from ..data_prep.kinds import KINDS
 from ..data_prep.prepared import Prepared
 from . import recipe
 from .recipe import Settings
 
-DECODING_TOKENS = 4096  # source tokens in a batch
 TRAINING_GROUPS = [group for group in (*recipe.NAME_FLAGS, *recipe.PLAIN_GROUPS) if group != "generation"]
 
 
@@ -53,10 +54,9 @@ class Run:
         common = [*self._common(), "--path", short_path(model_file or self.model_file), "--gen-subset", split]
         common += ["--distributed-world-size", "1", "--num-workers", "0", *["--cpu"] * (not self.gpu)]
         task = recipe.flags({k: v for k, v in self.settings.items() if "eval_bleu" not in k}, ["task"])
-        if not self.data.languages:
-            return ["fairseq-eval-lm", *common, *task, "--max-tokens", str(self["dataset.max_tokens_valid"])]
-        search = recipe.flags(self.settings, ["generation"])
-        return ["fairseq-generate", *common, *task, *search, "--max-tokens", str(DECODING_TOKENS)]
+        command, *own = KINDS[CORPORA[self.row["recipe"]].kind].score_with
+        search = recipe.flags(self.settings, ["generation"]) if command == "fairseq-generate" else []
+        return [command, *common, *task, *own, *search, "--max-tokens", str(self["dataset.max_tokens_valid"])]
 
     def _common(self) -> list[str]:
         return [short_path(self.data.folder), "--user-dir", short_path(self["common.user_dir"])]

@@ -15,13 +15,9 @@ def option(default: Any, help: str, **metadata: Any) -> Any:
 
 
 @dataclass
-class LanguageModelConfig(FairseqDataclass):
-    norm: str = option("pn", "the norm under test: the encoder's in translation, the decoder's in a language model")
-    decoder_norm: Optional[str] = option(None, "the decoder's norm (default: ln in translation, else --norm)")
-    decoder_ffn_norm: Optional[str] = option(None, "another norm for the decoder's feed-forward blocks")
-    decoder_final_norm: Optional[str] = option(None, "another norm after a pre-norm decoder's last layer")
+class SharedOptions(FairseqDataclass):
+    norm: str = option("pn", "the norm under test: the encoder's, or a language model's decoder's")
     placement: str = option("pre", "pre or post: normalize before each block, or after its residual sum")
-    decoder_normalize_before: bool = option(False, "fairseq's spelling of --placement pre")
 
     # Each norm is given those of these options that it takes. None leaves it its own default.
     norm_groups: Optional[int] = option(None, "layer-scale groups; 0 = off, -1 = one a head (pn: -1; bn: 0)")
@@ -39,6 +35,39 @@ class LanguageModelConfig(FairseqDataclass):
     norm_eval_batch_stats: bool = option(False, "use batch statistics in evaluation too (encoder only)")
     norm_options: str = option("{}", "further options for a norm of your own, as JSON")
 
+    activation_fn: str = option("relu", "activation of the feed-forward block")
+    dropout: float = option(0.1, "dropout on embeddings and on each block's output")
+    attention_dropout: float = option(0.0, "dropout on attention weights")
+    activation_dropout: float = option(0.0, "dropout inside the feed-forward block", argparse_alias="--relu-dropout")
+    no_scale_embedding: bool = option(False, "do not multiply embeddings by the square root of the width")
+    layernorm_embedding: bool = option(False, "normalize the embeddings, with their stack's norm")
+    checkpoint_activations: bool = option(False, "recompute each layer in backward, to save memory")
+    autocast: str = option("off", "off or bf16: the precision of matrix products in training")
+    diagnostics: bool = option(False, "record each norm's statistics and gradients in SAVE_DIR/diagnostics.csv")
+    diagnostics_interval: Optional[int] = option(None, "updates between two records (50 on a CPU, 500 on a GPU)")
+
+
+@dataclass
+class EncoderOptions(SharedOptions):
+    encoder_norm: Optional[str] = option(None, "the encoder's norm (default: --norm)")
+    encoder_ffn_norm: Optional[str] = option(None, "another norm for the encoder's feed-forward blocks")
+    encoder_final_norm: Optional[str] = option(None, "another norm after a pre-norm encoder's last layer")
+    encoder_normalize_before: bool = option(False, "fairseq's spelling of --placement pre")
+    encoder_embed_dim: int = option(512, "encoder width")
+    encoder_ffn_embed_dim: int = option(2048, "encoder feed-forward width")
+    encoder_layers: int = option(6, "encoder layers")
+    encoder_attention_heads: int = option(8, "encoder attention heads")
+    encoder_learned_pos: bool = option(False, "learned positions in the encoder, instead of sinusoids")
+    encoder_layerdrop: float = option(0.0, "probability of skipping an encoder layer")
+    max_source_positions: int = option(1024, "longest source")
+
+
+@dataclass
+class LanguageModelConfig(SharedOptions):
+    decoder_norm: Optional[str] = option(None, "the decoder's norm (default: ln in translation, else --norm)")
+    decoder_ffn_norm: Optional[str] = option(None, "another norm for the decoder's feed-forward blocks")
+    decoder_final_norm: Optional[str] = option(None, "another norm after a pre-norm decoder's last layer")
+    decoder_normalize_before: bool = option(False, "fairseq's spelling of --placement pre")
     decoder_embed_dim: Optional[int] = option(None, "decoder width (the encoder's, or 512)")
     decoder_ffn_embed_dim: Optional[int] = option(None, "decoder feed-forward width (the encoder's, or 2048)")
     decoder_input_dim: Optional[int] = option(None, "taken for fairseq's sake; must equal the decoder's width")
@@ -48,37 +77,20 @@ class LanguageModelConfig(FairseqDataclass):
     decoder_learned_pos: bool = option(False, "learned positions in the decoder, instead of sinusoids")
     decoder_layerdrop: float = option(0.0, "probability of skipping a decoder layer")
     max_target_positions: Optional[int] = option(None, "longest target (1024; a language model's --tokens-per-sample)")
-
-    activation_fn: str = option("relu", "activation of the feed-forward block")
-    dropout: float = option(0.1, "dropout on embeddings and on each block's output")
-    attention_dropout: float = option(0.0, "dropout on attention weights")
-    activation_dropout: float = option(0.0, "dropout inside the feed-forward block", argparse_alias="--relu-dropout")
     share_decoder_input_output_embed: bool = option(False, "tie the decoder's input and output embeddings")
-    no_scale_embedding: bool = option(False, "do not multiply embeddings by the square root of the width")
-    layernorm_embedding: bool = option(False, "normalize the embeddings, with their stack's norm")
     adaptive_softmax_cutoff: Optional[str] = option(None, "comma-separated cutoffs; needs --criterion adaptive_loss")
     adaptive_softmax_factor: float = option(4.0, "how much narrower each further adaptive cluster is")
-    checkpoint_activations: bool = option(False, "recompute each layer in backward, to save memory")
-    autocast: str = option("off", "off or bf16: the precision of matrix products in training")
-    diagnostics: bool = option(False, "record each norm's statistics and gradients in SAVE_DIR/diagnostics.csv")
-    diagnostics_interval: Optional[int] = option(None, "updates between two records (50 on a CPU, 500 on a GPU)")
 
 
 @dataclass
-class TranslationConfig(LanguageModelConfig):
-    encoder_norm: Optional[str] = option(None, "the encoder's norm (default: --norm)")
-    encoder_ffn_norm: Optional[str] = option(None, "another norm for the encoder's feed-forward blocks")
-    encoder_final_norm: Optional[str] = option(None, "another norm after a pre-norm encoder's last layer")
-    encoder_normalize_before: bool = option(False, "fairseq's spelling of --placement pre")
-
-    encoder_embed_dim: int = option(512, "encoder width")
-    encoder_ffn_embed_dim: int = option(2048, "encoder feed-forward width")
-    encoder_layers: int = option(6, "encoder layers")
-    encoder_attention_heads: int = option(8, "encoder attention heads")
-    encoder_learned_pos: bool = option(False, "learned positions in the encoder, instead of sinusoids")
-    encoder_layerdrop: float = option(0.0, "probability of skipping an encoder layer")
-    max_source_positions: int = option(1024, "longest source")
+class TranslationConfig(EncoderOptions, LanguageModelConfig):
     share_all_embeddings: bool = option(False, "one embedding matrix for source, target and output")
+
+
+@dataclass
+class LabellerConfig(EncoderOptions):
+    word_dropout: float = option(0.0, "probability of taking a word for unknown; its other features stay")
+    conv_pos: int = option(0, "an odd number of neighbouring words whose embeddings are mixed, by channel; 0 = off")
 
 
 class Stack(NamedTuple):

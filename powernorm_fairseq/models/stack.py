@@ -76,9 +76,13 @@ class LayerStack(nn.Module):
 
     def embed(self, tokens: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
         """tokens: [B, T]. Returns the input [B, T − start, C] and its padding mask."""
-        padding = unless_empty(tokens[:, start:].eq(self.pad))
         with torch.autocast(tokens.device.type, enabled=False):  # fairseq's adaptive input fails under it
             words = self.embed_tokens(tokens[:, start:])
+        return self.add_positions(words, tokens, start)
+
+    def add_positions(self, words: Tensor, tokens: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
+        """The rest of `embed`, given the words' vectors [B, T − start, C]."""
+        padding = unless_empty(tokens[:, start:].eq(self.pad))
         x = torch.add(self.embed_positions(tokens, start), words, alpha=self.embed_scale)
         if self.layernorm_embedding is not None:
             x = self.layernorm_embedding(x, padding)

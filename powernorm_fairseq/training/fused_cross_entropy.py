@@ -26,7 +26,7 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
     def __init__(self, task: Any, sentence_avg: bool, label_smoothing: float, no_cuda_graphs: bool = False) -> None:
         if not 0 <= label_smoothing < 1:
             raise ValueError(f"--label-smoothing must be in [0, 1), not {label_smoothing}.")
-        if not hasattr(task, "update_hook"):
+        if not hasattr(task, "update_hook") or hasattr(task, "per_word"):
             raise ValueError("fused_cross_entropy needs a transformer_pn or transformer_lm_pn architecture.")
         super().__init__(task, sentence_avg, label_smoothing)
         self.use_graphs = not no_cuda_graphs

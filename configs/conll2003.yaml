@@ -1,0 +1,14 @@
+# @package _global_
+# CoNLL-2003 named entities, one of Wang et al.'s (2022) tasks. The recipes are ours, at every scale.
+defaults:
+  - _self_
+  - shared
+  - kind: labelling
+  - scale: paper
+  - scale/labelling: ${defaults.3.scale}
+  - norm: pn
+
+model:
+  norm_loss_terms: 464 # 32 sentences of 14.5 words
+  conv_pos: 5
+  word_dropout: 0.3

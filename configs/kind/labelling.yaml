@@ -1,0 +1,19 @@
+# @package _global_
+# What the classification and tagging recipes share. No pretrained vectors: every weight starts from nothing.
+task:
+  _name: labelling
+  data: ???
+model:
+  _name: transformer_encoder_pn
+  encoder_attention_heads: 4
+criterion:
+  _name: label_smoothed_cross_entropy
+  report_accuracy: true
+dataset:
+  batch_size: 32
+optimizer:
+  _name: fused_adam
+  adam_betas: (0.9,0.98)
+  weight_decay: 0.1
+optimization:
+  clip_norm: 1.0
