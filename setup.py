@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import find_packages, setup
 
 PACKAGE = "powernorm_fairseq"
 
@@ -13,8 +13,8 @@ setup(
     license="MIT",
     python_requires=">=3.10,<3.13",
     # configs/ and data_prep/ are linked into the package, so a wheel has no other top-level name.
-    packages=[PACKAGE, *(f"{PACKAGE}.{path.parent.name}" for path in Path(PACKAGE).glob("*/__init__.py"))],
-    package_data={PACKAGE: ["configs/**/*.yaml"]},
+    packages=[PACKAGE, *(f"{PACKAGE}.{name}" for name in find_packages(PACKAGE))],
+    package_data={PACKAGE: ["configs/**/*.yaml", "experiments/report/*.html"]},
     install_requires=[
         # The official release cannot be imported on Python 3.11; see docs/install.md.
         'fairseq==0.12.2; python_version < "3.11"',

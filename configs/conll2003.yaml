@@ -8,7 +8,9 @@ defaults:
   - scale/labelling: ${defaults.3.scale}
   - norm: pn
 
+dataset:
+  batch_size: 64
 model:
-  norm_loss_terms: 464 # 32 sentences of 14.5 words
+  norm_loss_terms: 928 # 64 sentences of 14.5 words
   conv_pos: 5
   word_dropout: 0.3

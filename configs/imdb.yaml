@@ -8,6 +8,8 @@ defaults:
   - scale/labelling: ${defaults.3.scale}
   - norm: pn
 
+dataset:
+  batch_size: 32
 model:
   norm_loss_terms: ${dataset.batch_size}
 optimization:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from powernorm_fairseq.benchmarks import suite
-from powernorm_fairseq.experiments import records, tables
+from powernorm_fairseq.experiments import records, table_formats, tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,7 +18,7 @@ def render(name: str, pattern: str) -> str:
     if name.startswith("bench"):
         return suite.markdown([row for row in suite.read_records(path) if re.search(pattern, row["work"])])
     rows = [row for row in records.read_csv(path) if re.search(pattern, f"{row['command']} on {row['hardware']}")]
-    return "\n\n".join(table.markdown() for table in tables.tables(rows))
+    return "\n\n".join(table_formats.markdown(table) for table in tables.tables(rows))
 
 
 def filled(page: str) -> str:

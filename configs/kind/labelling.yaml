@@ -9,8 +9,6 @@ model:
 criterion:
   _name: label_smoothed_cross_entropy
   report_accuracy: true
-dataset:
-  batch_size: 32
 optimizer:
   _name: fused_adam
   adam_betas: (0.9,0.98)

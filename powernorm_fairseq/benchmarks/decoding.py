@@ -28,7 +28,7 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
     rounds = 1 if gpu else 3
     with tempfile.TemporaryDirectory() as scratch:
         # Those of `powernorm run CORPUS scale=cpu`, which are trained now unless they are there already.
-        (ln, pn), _ = compare(parse_request(corpus, [*keys, "scale=cpu", "norms=[ln,pn]"]))
+        (ln, pn), _ = compare(parse_request(corpus, [*keys, "scale=cpu", "norms=[ln,pn]", "report=false"]))
         if not (ln.model_file.exists() and pn.model_file.exists()):
             raise UserError(f"The {corpus} models to decode with could not be trained.")
         files = {"ln": ln.model_file, "pn": pn.model_file, "stock": _saved(ln, Path(scratch, "stock"), ln.model_file)}

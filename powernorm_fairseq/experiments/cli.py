@@ -15,7 +15,7 @@ from ..data_prep import CORPORA
 from ..errors import UserError
 from . import checkpoints, plan
 from .average import average
-from .compare import compare
+from .compare import compare, report
 from .diagnose import diagnose
 from .records import FAILED
 from .replay import Replay
@@ -30,6 +30,7 @@ KEYS_HELP = """keys:
   source=de target=en  the file endings of your own translation corpus
   out=DIR              default: runs/CORPUS
   dry_run=true         print the fairseq commands, and run none
+  report=false         write no OUT/report.html
   launcher=slurm|local    submit each run as a job; launcher.KEY=VALUE goes to submitit
   data.subwords=N  data.train_lines=N  downloads=DIR
   any fairseq key, such as optimization.max_update=100; several values (model.placement=pre,post) make a sweep
@@ -60,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     for command in (
-        add("run", _run, "prepare a corpus, train each norm and seed, score them and print the table", KEYS_HELP),
+        add("run", _run, "prepare a corpus, train each norm and seed, score them and write the report", KEYS_HELP),
         add("prepare", _prepare, "only prepare a corpus, and print its data-bin folder", KEYS_HELP),
     ):
         command.add_argument("corpus", help=", ".join(CORPORA))
@@ -68,6 +69,10 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add("quickstart", _quickstart, "compare LN, BN and PN on built-in data, in a few minutes")
     command.add_argument("keys", nargs="*", metavar="key=value", help="as for `run`")
+
+    command = add("report", _report, "write report.html, and its tables and figures as files, for any runs")
+    command.add_argument("runs", nargs="+", type=Path, help="`out` folders, single runs' folders or runs.csv files")
+    command.add_argument("--out", "-o", type=Path, help="the folder to write to (default: the first one named)")
 
     command = add("average", _average, "average checkpoints, with their running statistics")
     command.add_argument("checkpoints", nargs="+", type=Path, help="files, or the folder that holds them")
@@ -107,7 +112,7 @@ def _prepare(arguments: Namespace) -> None:
 
 def _quickstart(arguments: Namespace) -> int:
     keys = ["raw=synthetic", "scale=quickstart", "out=runs/quickstart", *arguments.keys]
-    translations, rows = compare(parse_request("translation", keys))
+    translations, rows = compare(parse_request("translation", [*keys, "report=false"]))
     print()
     rows += compare(parse_request("lm", keys))[1]
     example = translations[-1]
@@ -119,6 +124,11 @@ def _quickstart(arguments: Namespace) -> int:
     print(shlex.join(example.train_command(own)), end="\n\n")
     print(shlex.join([*example.evaluate_command("test", own / checkpoints.LAST), "--post-process", "sentencepiece"]))
     return any(row["status"] == FAILED for row in rows)
+
+
+def _report(arguments: Namespace) -> None:
+    first = arguments.runs[0]
+    report(arguments.runs, arguments.out or (first.parent if first.is_file() else first))
 
 
 def _average(arguments: Namespace) -> None:

@@ -1,6 +1,7 @@
-"""`powernorm run`: say what will be run, run it, record it and show the table."""
+"""`powernorm run`: say what will be run, run it, record it, show the table and write the report."""
 
 import sys
+from pathlib import Path
 
 from .. import hardware
 from . import plan
@@ -8,6 +9,7 @@ from .execute import command_lines, execute, finished
 from .records import FAILED, RESULT, UNFINISHED, Row, add_to_csv, read_csv, read_result
 from .request import Request
 from .run import Run, short_path
+from .table_formats import markdown
 from .tables import tables
 
 
@@ -45,9 +47,17 @@ def compare(request: Request) -> tuple[list[Run], list[Row]]:
     # A run that was finished earlier may have been asked for in other words. The table uses this command's.
     results = [stored | {"settings": run.row["settings"]} for run in runs if (stored := rows[run.folder])]
     for table in tables(results):
-        print(f"\n{table.markdown()}\n")
-    print(f"Every run is a row of {short_path(record)}.")
+        print(f"\n{markdown(table)}\n")
+    print(f"Every run is a row of {short_path(record)}.", flush=True)
+    if request.report:
+        report([request.out], request.out)
     return runs, results
+
+
+def report(paths: list[Path], out: Path) -> None:
+    from .report.page import write_report  # matplotlib is slow to import
+
+    print(f"The report is {short_path(write_report(paths, out))}.")
 
 
 def _announce(request: Request, runs: list[Run], waiting: list[Run]) -> None:

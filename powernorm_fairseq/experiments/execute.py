@@ -13,7 +13,9 @@ from filelock import FileLock, Timeout
 from .. import __version__, hardware
 from . import checkpoints, progress, recipe
 from .average import average
+from .evidence import keep_sentences
 from .files import write_text
+from .history import History
 from .metrics import METRICS, IncompleteOutput
 from .process import CommandFailed, run_fairseq
 from .records import DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
@@ -66,7 +68,7 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
         row |= {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
         if not run.model_file.exists():  # if it does, its checkpoints may have been pruned
             average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
-        row |= _scores(run)
+        row |= _scores(run) | History(run.folder).summary()
         row["status"] = IN_WARMUP if row["updates"] <= run.norm_warmup else OK
         if not math.isfinite(row["valid"] + row["test"]):
             row |= {"status": DIVERGED, "valid": None, "test": None}
@@ -155,6 +157,8 @@ def _scores(run: Run) -> Row:
             output = run_fairseq([command], log, lambda line: shown.update(line.startswith("T-")), run.gpu)  # noqa: B023
         for prefix, metric in zip(("", "second_"), run.data.metrics, strict=False):
             score = METRICS[metric].compute(output, run.data, split)
+            if score.sentences and (split, prefix) == ("test", ""):
+                keep_sentences(run.folder, *score.sentences)
             columns |= {
                 f"{prefix}metric": metric,
                 f"{prefix}{split}": score.value,

@@ -13,6 +13,7 @@ from ..data_prep.prepared import Prepared
 class Score(NamedTuple):
     value: float
     signature: str = ""
+    sentences: tuple[list[str], list[str]] | None = None  # BLEU's hypotheses and references, as it saw them
 
 
 class IncompleteOutput(Exception):
@@ -45,7 +46,8 @@ def _references(output: str, data: Prepared, split: str, raw: bool = False) -> l
 
 def _bleu(hypotheses: list[str], references: list[str], tokenize: str) -> Score:
     scorer = BLEU(tokenize=tokenize, force=True)
-    return Score(round(scorer.corpus_score(hypotheses, [references]).score, 2), scorer.get_signature().format())
+    value = round(scorer.corpus_score(hypotheses, [references]).score, 2)
+    return Score(value, scorer.get_signature().format(), (hypotheses, references))
 
 
 def tokenized_bleu(output: str, data: Prepared, split: str) -> Score:
@@ -91,11 +93,12 @@ def entity_f1(output: str, data: Prepared, split: str) -> Score:
 class Metric(NamedTuple):
     title: str
     compute: Callable[[str, Prepared, str], Score]
+    lower_is_better: bool = False
 
 
 METRICS = {
-    "perplexity": Metric("perplexity", perplexity),
-    "subword_perplexity": Metric("perplexity per subword", perplexity),
+    "perplexity": Metric("perplexity", perplexity, lower_is_better=True),
+    "subword_perplexity": Metric("perplexity per subword", perplexity, lower_is_better=True),
     "tokenized_bleu": Metric("tokenized BLEU", tokenized_bleu),
     "sacrebleu": Metric("sacreBLEU", sacrebleu),
     "compound_split_bleu": Metric("compound-split BLEU", compound_split_bleu),

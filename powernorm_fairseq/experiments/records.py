@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,9 @@ COLUMNS = (
     "status",
     "updates",
     "train_seconds",
+    "tokens_per_second",
+    "tid_mean",
+    "tid_std",
     "precision",
     "hardware",
     "commit",
@@ -90,3 +94,23 @@ def add_to_csv(path: Path, new: list[Row]) -> None:
         writer.writeheader()
         writer.writerows(rows)
         write_text(path, text.getvalue())
+
+
+def grouped(rows: Iterable[Row], *columns: str) -> list[list[Row]]:
+    """Those that agree in these columns, in the order of their first row."""
+    groups: dict[tuple[str, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(str(row[column]) for column in columns), []).append(row)
+    return list(groups.values())
+
+
+def numbers(rows: Iterable[Row], column: str) -> list[float]:
+    """Of the rows that have a score and this column. A spreadsheet may have saved them with decimal commas."""
+    cells = [(row["run"], row.get(column)) for row in rows if row["status"] in (OK, IN_WARMUP)]
+    found = []
+    for run, cell in cells:
+        try:
+            found += [] if cell in (None, "") else [float(str(cell).replace(",", "."))]
+        except ValueError:
+            raise UserError(f"The {column} of run {run} is {cell!r}, which is not a number.") from None
+    return found

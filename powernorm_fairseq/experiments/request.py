@@ -17,7 +17,7 @@ from ..errors import UserError
 SCALES = ("paper", "cpu", "smoke", "quickstart")
 LAUNCHERS = ("local", "slurm")
 TEXT_KEYS = ("scale", "raw", "out", "downloads", "source", "target", "launcher")
-OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "dry_run", "data.subwords", "data.train_lines")
+OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "dry_run", "report", "data.subwords", "data.train_lines")
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Request:
     source: str | None = None
     target: str | None = None
     dry_run: bool = False
+    report: bool = True
     launcher: str | None = None
     launcher_options: dict[str, Any] = field(default_factory=dict)  # submitit's
     data: dict[str, int | None] = field(default_factory=dict)
@@ -68,8 +69,8 @@ def parse_request(corpus: str, arguments: list[str]) -> Request:
             request.norms = _items(key, text, r"[A-Za-z]\w*", "names, such as [ln,pn]")
         elif key == "seeds":
             request.seeds = [int(seed) for seed in _items(key, text, r"0|[1-9][0-9]{0,8}", "numbers, such as [1,2]")]
-        elif key == "dry_run":
-            request.dry_run = one_of(key, text.lower(), ("true", "false")) == "true"
+        elif key in ("dry_run", "report"):
+            setattr(request, key, one_of(key, text.lower(), ("true", "false")) == "true")
         elif key in OWN_KEYS:
             if not re.fullmatch(r"[1-9][0-9]*|null", text):
                 raise UserError(f"{key} must be a positive number or null, not {text!r}.")

@@ -3,68 +3,141 @@
 import json
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tabulate import tabulate
-
+from .evidence import Difference, paired_difference, survive_holm
 from .metrics import METRICS
-from .records import IN_WARMUP, OK, Row
+from .published import published
+from .records import OK, Row, grouped, numbers
+
+BASELINE = "ln"
+DIFFERENCE = "test − LN (95% interval)"
+NOTES = {
+    "seeds": "Scores are mean ± standard deviation over seeds.",
+    "one seed": "One seed gives no interval, so its difference from LN may be noise.",
+    "interval": "Intervals are t-intervals on seed-paired differences. Bold: significant at 5% after Holm's correction "
+    "for this table's comparisons, with every seed of both norms ok.",
+    "bootstrap": "Bootstrap p: sacreBLEU's paired bootstrap against LN, 1,000 resamples, for each seed. It covers the "
+    "noise of the test set only, not that of training.",
+}
+
+
+class Bold(str):
+    """A cell that the evidence supports."""
+
+
+@dataclass
+class Line:
+    """Runs that differ in nothing but their seed. Only such are ever averaged."""
+
+    seeds: list[Row]
+    baseline: list[Row]  # LN's runs with the same settings
+    setting: dict[str, str]  # what tells this line's comparison from the table's others
+    supported: bool = False
+
+    @property
+    def norm(self) -> str:
+        return self.seeds[0]["norm"]
+
+    @property
+    def difference(self) -> Difference | None:
+        ours, theirs = (
+            {str(row["seed"]): score for row in rows for score in numbers([row], "test")}
+            for rows in (self.seeds, self.baseline)
+        )
+        differences = [score - theirs[seed] for seed, score in ours.items() if seed in theirs]
+        return paired_difference(differences) if differences and self.norm != BASELINE else None
+
+    @property
+    def status(self) -> str:
+        others = Counter(row["status"] for row in self.seeds if row["status"] != OK)
+        return "; ".join(f"{count} of {len(self.seeds)} {status}" for status, count in others.items()) or OK
 
 
 class Table(NamedTuple):
     title: str
     header: list[str]
-    lines: list[list[str]]
+    cells: list[list[str]]
     notes: list[str]
-
-    def markdown(self) -> str:
-        body = tabulate(self.lines, self.header, "github", disable_numparse=True)
-        return "\n\n".join([self.title, body, *self.notes])
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> list[list[Row]]:
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return list(groups.values())
+    lines: list[Line]
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    return [_table(group) for group in grouped(rows, lambda row: (row["corpus"], row["scale"], row["metric"]))]
+    return [_table(group) for group in grouped(rows, "corpus", "scale", "metric")]
 
 
 def _table(rows: list[Row]) -> Table:
-    first = rows[0]
-    overrides = [json.loads(row["settings"]) for row in rows]
-    swept = [key for key in {key: 0 for o in overrides for key in o} if len({str(o.get(key)) for o in overrides}) > 1]
-    second = next((row["second_metric"] for row in rows if row.get("second_metric")), None)
-    columns = {"valid": "valid", "test": "test"} | ({"second_test": f"test {METRICS[second].title}"} if second else {})
-    lines = []
-    # Only runs that differ in nothing but their seed are ever averaged.
-    for comparison in grouped(rows, lambda row: row["comparison"]):
-        for seeds in grouped(comparison, lambda row: row["norm"]):
-            scored = [row for row in seeds if row["status"] in (OK, IN_WARMUP)]
-            others = Counter(row["status"] for row in seeds if row["status"] != OK)
-            lines.append(
-                [
-                    seeds[0]["norm"],
-                    *(str(json.loads(seeds[0]["settings"]).get(key, "default")) for key in swept),
-                    *(_mean([float(row[column]) for row in scored]) for column in columns),
-                    str(len(scored)),
-                    "; ".join(f"{count} of {len(seeds)} {status}" for status, count in others.items()) or OK,
-                ]
-            )
+    comparisons = grouped(rows, "comparison")
+    lines = [
+        Line(seeds, [row for row in comparison if row["norm"] == BASELINE], setting)
+        for comparison, setting in zip(comparisons, _settings([runs[0] for runs in comparisons]), strict=True)
+        for seeds in grouped(comparison, "norm")
+    ]
+    differences = [line.difference for line in lines]
+    for line, significant in zip(lines, survive_holm([d and d.p for d in differences]), strict=True):
+        # Leaving out a diverged seed would flatter its norm.
+        line.supported = significant and all(row["status"] == OK for row in line.seeds + line.baseline)
+
+    cells = [_cells(line) for line in lines]
+    header = [
+        name for name in dict.fromkeys(name for line in cells for name in line) if any(c.get(name) for c in cells)
+    ]
+    applies = {
+        "seeds": any(len(numbers(line.seeds, "test")) > 1 for line in lines),
+        "one seed": any(d and d.pairs == 1 for d in differences),
+        "interval": any(d and d.margin for d in differences),
+        "bootstrap": "bootstrap p" in header,
+    }
+    notes = [NOTES[name] for name, needed in applies.items() if needed]
+    notes += sorted({note for line in lines for note in published(line.seeds[0])[1]})
     signatures = {row.get(key) for row in rows for key in ("signature", "second_signature")} - {None, ""}
-    return Table(
-        f"{first['corpus']}, {first['scale']} scale: {METRICS[first['metric']].title}",
-        ["norm", *swept, *columns.values(), "seeds", "status"],
-        lines,
-        [f"sacreBLEU signature: {signature}" for signature in sorted(map(str, signatures))],
-    )
+    notes += [f"sacreBLEU signature: {signature}" for signature in sorted(map(str, signatures))]
+    metric = METRICS[rows[0]["metric"]]
+    title = f"{rows[0]['corpus']}, {rows[0]['scale']} scale: {metric.title}"
+    title += f" ({'lower' if metric.lower_is_better else 'higher'} is better)"
+    return Table(title, header, [[line.get(name, "") for name in header] for line in cells], notes, lines)
+
+
+def _settings(firsts: list[Row]) -> list[dict[str, str]]:
+    """For each comparison, the keys that were swept. If those leave two alike, their precision, then their hash."""
+    given = [json.loads(row["settings"]) for row in firsts]
+    swept = [key for key in {key: 0 for keys in given for key in keys} if len({str(g.get(key)) for g in given}) > 1]
+    found = [{key: str(keys.get(key, "default")) for key in swept} for keys in given]
+    for column in ("precision", "comparison"):
+        if len(set(map(str, found))) < len(found) and len({row[column] for row in firsts}) > 1:
+            found = [setting | {column: str(row[column])} for setting, row in zip(found, firsts, strict=True)]
+    return found
+
+
+def _cells(line: Line) -> dict[str, Any]:
+    seeds, difference = line.seeds, _difference(line.difference)
+    second = next((row["second_metric"] for row in seeds if row.get("second_metric")), None)
+    rates = numbers(seeds, "tokens_per_second")
+    return {
+        "norm": line.norm,
+        **line.setting,
+        "valid": _mean(numbers(seeds, "valid")),
+        "test": _mean(numbers(seeds, "test")),
+        **({f"test {METRICS[second].title}": _mean(numbers(seeds, "second_test"))} if second else {}),
+        "seeds": str(len(numbers(seeds, "test"))),
+        DIFFERENCE: Bold(difference) if line.supported else difference,
+        "bootstrap p": ", ".join(f"{p:.3f}" for p in numbers(seeds, "bootstrap_p")),
+        "tokens/s": f"{statistics.mean(rates):,.0f}" if rates else "",
+        "status": line.status,
+        "published": published(seeds[0])[0],
+    }
 
 
 def _mean(values: list[float]) -> str:
     if len(values) < 2:
         return f"{values[0]:.2f}" if values else "–"
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
+
+
+def _difference(difference: Difference | None) -> str:
+    if difference is None:
+        return ""
+    mean, margin = difference.mean, difference.margin
+    interval = f"{mean - margin:+.2f} to {mean + margin:+.2f}" if margin else "no interval"
+    return f"{mean:+.2f} ({interval})".replace("-", "−")

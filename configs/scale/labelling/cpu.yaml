@@ -11,3 +11,5 @@ optimization:
   max_update: 1000
 lr_scheduler:
   warmup_updates: 100 # PN's warm-up follows this
+checkpoint:
+  save_interval_updates: 250

@@ -1,0 +1,65 @@
+"""What a run's folder says about the course of its training."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..diagnostics import log_file
+from .progress import logged_statistics
+from .records import Row
+
+Series = dict[int, float]  # by update
+
+LATE = 0.8  # "late in training" is what comes after this share of its updates
+
+
+@dataclass
+class History:
+    folder: Path
+
+    def curve(self, key: str, updates_key: str = "num_updates") -> Series:
+        """A statistic of fairseq's log. Where a resumed run repeats updates, its own lines count."""
+        return {int(float(e[updates_key])): float(e[key]) for e in self._log if e.get(key) and updates_key in e}
+
+    def by_layer(self, measure: str) -> dict[str, Series]:
+        """At the norms under test: the encoder's if there is one, in the order in which the model runs them."""
+        layers = self._records[0].get(measure, {})
+        return {name: series for name, series in layers.items() if name.startswith("encoder.")} or layers
+
+    def late_means(self, measure: str) -> dict[str, float]:
+        layers = self.by_layer(measure)
+        start = LATE * max((max(series) for series in layers.values()), default=0)
+        late = {name: [value for update, value in series.items() if update > start] for name, series in layers.items()}
+        return {name: sum(values) / len(values) for name, values in late.items() if values}
+
+    def last_spectrum(self) -> dict[int, float]:
+        """By rank. Of several embedding matrices, the first."""
+        return self._records[1]
+
+    def summary(self) -> Row:
+        """The columns of runs.csv that come from here."""
+        rates = self.curve("wps").values()
+        row: Row = {"tokens_per_second": round(statistics.median(rates))} if rates else {}
+        for measure in ("tid_mean", "tid_std"):
+            if means := self.late_means(measure):
+                row[measure] = round(sum(means.values()) / len(means), 5)
+        return row
+
+    @cached_property
+    def _log(self) -> list[Row]:
+        path = self.folder / "train.log"
+        lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else []
+        return [entry for entry in map(logged_statistics, lines) if entry]
+
+    @cached_property
+    def _records(self) -> tuple[dict[str, dict[str, Series]], dict[int, float]]:
+        measures: dict[str, dict[str, Series]] = defaultdict(lambda: defaultdict(dict))
+        spectra: dict[int, dict[int, float]] = defaultdict(dict)
+        for update, layer, measure, rank, value in log_file.read(self.folder / log_file.NAME):
+            if rank is None:
+                measures[measure][layer][update] = value
+            else:
+                spectra[update].setdefault(rank, value)
+        return measures, spectra[max(spectra, default=0)]
