@@ -34,7 +34,8 @@ def read_sentences(path: Path) -> Iterator[Example]:
     columns, iob2 = 0, get_encoding("BIO")
     lines = enumerate((line.split() for line in read_lines(path)), 1)
     for is_sentence, group in itertools.groupby(lines, lambda line: line[1][:1] not in ([], ["-DOCSTART-"])):
-        words, tags = [], []
+        words: list[str] = []
+        tags = []
         for number, cells in group if is_sentence else ():
             columns, where = columns or max(len(cells), 2), f"Line {number:,} of {path}"
             if len(cells) != columns:

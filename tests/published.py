@@ -33,6 +33,15 @@ def segments(text):
     return f'<mteval>\n<doc docid="1">\n<title>Left out</title>\n{body}</doc>\n</mteval>\n'
 
 
+def reviews(small_corpus):
+    """By their names in IMDB's archive, where the same name comes in several folders."""
+    files = {"aclImdb/train/unsup/0_0.txt": "left out", "aclImdb/train/urls_pos.txt": "left out"}
+    for split in ("train", "test"):
+        for number, line in enumerate((small_corpus / f"{split}.src").read_text().splitlines()):
+            files[f"aclImdb/{split}/{'pos' if ' pl' in line else 'neg'}/{number}_7.txt"] = f"{line}<br /><br />Café!"
+    return files
+
+
 def archives(small_corpus):
     """Each published file's content, by name."""
 
@@ -50,6 +59,7 @@ def archives(small_corpus):
     splits = ("train", "valid", "test")
     return {
         "de-en.tgz": tar(iwslt),
+        "aclImdb_v1.tar.gz": tar(reviews(small_corpus)),
         "training-parallel-europarl-v7.tgz": tar(pair("training/europarl-v7.de-en", "train")),
         "training-parallel-commoncrawl.tgz": tar(
             pair("commoncrawl.de-en", "train") | {"commoncrawl.de-en.annotation": ""}

@@ -21,6 +21,7 @@ def test_each_corpus_runs_from_download_to_table(server, tmp_path, corpus, capsy
         f"out={tmp_path}",
         f"downloads={tmp_path}/downloads",
         "optimization.max_update=12",
+        "report=false",
     ]
     assert powernorm("run", corpus, *keys, *["data.subwords=100"] * (corpus[1] in "wm")) == 0
     (row,) = rows(tmp_path)
@@ -31,7 +32,7 @@ def test_each_corpus_runs_from_download_to_table(server, tmp_path, corpus, capsy
 
 
 @pytest.mark.parametrize("scale", ["paper", "cpu", "smoke"])
-@pytest.mark.parametrize("corpus", PUBLISHED)
+@pytest.mark.parametrize("corpus", [*PUBLISHED, "imdb", "conll2003"])
 def test_only_the_norm_differs_between_runs(corpus, scale):
     ln, pn = plan.variants(parse_request(corpus, [f"scale={scale}", "norms=[ln,pn]"]))
     assert {key for key in ln.settings | pn.settings if ln.settings[key] != pn.settings[key]} == {"model.norm"}

@@ -21,6 +21,7 @@ from powernorm_fairseq.experiments.request import parse_request
 from powernorm_fairseq.experiments.tables import tables
 
 QUICK = ["scale=smoke", "norms=pn", "data.subwords=120", "optimization.max_update=12", "model.autocast=off"]
+QUICK += ["report=false"]
 LONGER = ["optimization.max_update=120", "checkpoint.save_interval_updates=7", "model.dropout=0.1"]
 
 
@@ -55,7 +56,7 @@ def test_only_new_runs_are_run_and_only_like_runs_are_averaged(lm, tmp_path, cap
     assert "1 of 1 ended in warm-up" in capsys.readouterr().out
     assert rows(tmp_path)[:2] == before
     (table,) = tables(rows(tmp_path))
-    assert [(line[1], line[-2]) for line in table.lines] == [("12", "2"), ("8", "1")]
+    assert [(line[1], line[table.header.index("seeds")]) for line in table.cells] == [("12", "2"), ("8", "1")]
 
 
 def test_changed_data_makes_a_new_run(lm, small_corpus, tmp_path, capsys):
@@ -65,6 +66,7 @@ def test_changed_data_makes_a_new_run(lm, small_corpus, tmp_path, capsys):
 
     copy = shutil.copytree(small_corpus, tmp_path / "copy")
     assert folder() == folder(f"raw={copy}", "common.log_interval=3", "+model.placement=pre")
+    assert folder() == folder("model.diagnostics=false", "model.diagnostics_interval=3")
     (copy / "test.txt").write_text("lo it\n")
     assert folder() != folder(f"raw={copy}")
 
@@ -166,6 +168,7 @@ def test_interruptions_change_nothing(lm, tmp_path, uninterrupted):
     assert process.communicate() and process.returncode == 0
     assert rows(tmp_path)[0]["test"] == rows(uninterrupted)[0]["test"]
     assert_same(model_of(tmp_path), model_of(uninterrupted))
+    assert len({next(out.glob("*/diagnostics.csv")).read_bytes() for out in (tmp_path, uninterrupted)}) == 1
 
 
 def test_a_run_that_stopped_while_scoring_is_not_trained_further(uninterrupted, lm, tmp_path):
@@ -250,6 +253,7 @@ def test_quickstart_ends_in_commands_that_work(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert powernorm("quickstart", "norms=pn", "optimization.max_update=200") == 0
     bleu, perplexity = (float(row["test"]) for row in rows("runs/quickstart"))
+    assert Path("runs/quickstart/report.html").read_text().count("<h3>Learning curves") == 2
     assert bleu > 20 and perplexity < 300  # chance: 0, and 1,000
     train, generate = (
         shlex.split(line) for line in capsys.readouterr().out.splitlines() if line.startswith("fairseq-")

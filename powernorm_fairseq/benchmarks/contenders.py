@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+from fairseq.data import Dictionary
+
 from ..experiments import plan, recipe
 from ..experiments.request import parse_request
 from ..experiments.run import Run
+from ..models.decoder import usable_cutoffs
 
 
 def planned(corpus: str, keys: list[str]) -> Run:
-    request = parse_request(corpus, [*keys, f"{recipe.WORLD_SIZE}=1"])
+    request = parse_request(corpus, [*keys, f"{recipe.WORLD_SIZE}=1", "model.diagnostics=false"])
     return plan.runs(request, plan.variants(request), plan.prepare_data(request))[0]
 
 
@@ -27,9 +30,11 @@ def stock(command: list[str]) -> list[str]:
     }
     result, words = [], iter(command)
     for word in words:
-        if word in ("--user-dir", "--norm", "--norm-loss-terms", "--autocast"):
+        if word in ("--user-dir", "--norm", "--norm-loss-terms", "--autocast", "--diagnostics-interval"):
             next(words)
-        else:
+        elif word == "--adaptive-softmax-cutoff":
+            result += _tied_adaptive_flags(next(words), command)
+        elif word != "--diagnostics":
             result += names.get(word, [word])
 
     def repeat(flag: str, default: str, *others: str) -> list[str]:
@@ -43,3 +48,11 @@ def stock(command: list[str]) -> list[str]:
     elif "transformer_lm_pn" in command:
         result += repeat("--decoder-embed-dim", "512", "--decoder-input-dim", "--decoder-output-dim")
     return result
+
+
+def _tied_adaptive_flags(text: str, command: list[str]) -> list[str]:
+    """Ours ties the input to an adaptive softmax, and drops cutoffs beyond the vocabulary, by itself."""
+    cutoffs = ",".join(map(str, usable_cutoffs(text, len(Dictionary.load(f"{command[1]}/dict.txt")))))
+    factor = command[command.index("--adaptive-softmax-factor") + 1]
+    inputs = ["--adaptive-input", "--adaptive-input-cutoff", cutoffs, "--adaptive-input-factor", factor]
+    return ["--adaptive-softmax-cutoff", cutoffs, *inputs, "--tie-adaptive-weights"]

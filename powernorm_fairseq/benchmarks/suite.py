@@ -13,7 +13,7 @@ from .. import hardware
 from ..experiments.execute import commit
 from ..experiments.files import replacing
 from ..experiments.request import one_of
-from . import decoding, layers, preparation, training
+from . import decoding, layers, preparation, recording, training
 from .measure import Comparison
 
 Record = dict[str, str]
@@ -30,6 +30,8 @@ def run_benchmarks(parts: list[str], raw: dict[str, str | None], runs: Path, out
         "norms": lambda: layers.benchmark(gpu),
         "train": on("iwslt14", training.benchmark),
         "train-lm": on("ptb", training.benchmark),
+        "diagnostics": on("iwslt14", recording.benchmark),
+        "diagnostics-lm": on("ptb", recording.benchmark),
         "generate": on("iwslt14", decoding.benchmark),
         "eval-lm": on("ptb", decoding.benchmark),
     }

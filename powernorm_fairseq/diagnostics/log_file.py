@@ -23,7 +23,7 @@ HEADER = ",".join(Record._fields)
 
 
 def rewind(path: Path, update: int) -> None:
-    """Make the file end at `update`, from which training goes on. A kill may have left later records, or half a line."""
+    """Make the file end at `update`, where training goes on. A kill may have left later records, or half a line."""
     if update == 0 and path.exists():  # another training began in this folder
         shutil.copyfile(path, path.with_suffix(f".{path.stat().st_mtime_ns}.csv"))
     path.parent.mkdir(parents=True, exist_ok=True)

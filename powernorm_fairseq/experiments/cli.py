@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--user-dir", help="the folder that registers your own norm")
 
     command = add("bench", _bench, "time this plugin beside stock fairseq and PyTorch, on the GPU if there is one")
-    command.add_argument("parts", nargs="*", help="norms, train, train-lm, generate, eval-lm, prepare (default: all)")
+    command.add_argument("parts", nargs="*", help="norms, train[-lm], diagnostics[-lm], generate, eval-lm, prepare")
     for corpus in ("iwslt14", "ptb"):
         command.add_argument(f"--{corpus}", metavar="DIR", help="as raw= (default: download)")
     command.add_argument("--wmt14", metavar="DIR", help="as raw=; without it, `prepare` is left out")

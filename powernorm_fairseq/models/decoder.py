@@ -34,7 +34,7 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
         super().__init__(dictionary)
         words, pad, width, factor = len(dictionary), dictionary.pad(), stack.width, cfg.adaptive_softmax_factor
         tied = cfg.share_decoder_input_output_embed or shared_embedding is not None
-        cutoffs = _cutoffs(cfg.adaptive_softmax_cutoff, words)
+        cutoffs = usable_cutoffs(cfg.adaptive_softmax_cutoff, words)
         if cutoffs and shared_embedding is not None:
             raise ValueError("--share-all-embeddings cannot be combined with an adaptive softmax.")
         if cutoffs and tied:
@@ -128,7 +128,7 @@ def _source(encoder_out: EncoderOut, rows: Tensor | None = None) -> tuple[Tensor
     return source, hide_padding(unless_empty(padding), source)
 
 
-def _cutoffs(text: str | None, words: int) -> list[int]:
+def usable_cutoffs(text: str | None, words: int) -> list[int]:
     """Cutoffs beyond the vocabulary are left out, so that one recipe serves corpora of any size."""
     if not text:
         return []

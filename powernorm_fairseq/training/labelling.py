@@ -32,7 +32,7 @@ class LabellingConfig(FairseqDataclass):
 
 @register_task("labelling", dataclass=LabellingConfig)
 class Labelling(FairseqTask):
-    def __init__(self, cfg: LabellingConfig) -> None:
+    def __init__(self, cfg: LabellingConfig, **unused: Any) -> None:
         super().__init__(cfg)
         self.folder = Path(cfg.data)
         description = json.loads((self.folder / DESCRIPTION).read_text(encoding="utf-8"))

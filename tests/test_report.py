@@ -1,0 +1,183 @@
+"""The tables' statistics, their formats, and the report of real runs."""
+
+import csv
+import html
+import io
+import json
+import re
+import shutil
+
+import pytest
+from drivers import powernorm, rows
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from powernorm_fairseq.experiments import evidence, records, table_formats
+from powernorm_fairseq.experiments.history import History
+from powernorm_fairseq.experiments.published import published
+from powernorm_fairseq.experiments.tables import DIFFERENCE, Bold, tables
+
+HOSTILE = "=1+1 <b>&amp; *a* [x](y) | $\\frac{ %_#"
+LN = [100, 103, 106]
+
+
+def seeds(norm, scores, **columns):
+    """None stands for a seed that diverged."""
+    return [
+        {"corpus": "ptb", "recipe": "ptb", "scale": "cpu", "placement": "pre", "metric": "perplexity"}
+        | {"settings": "{}", "comparison": "c", "precision": "fp32", "norm": norm, "seed": seed, "valid": score}
+        | {"run": f"{norm}-{seed}-{columns.get('comparison')}", "test": score, "status": "ok" if score else "diverged"}
+        | columns
+        for seed, score in enumerate(scores, 1)
+    ]
+
+
+def cells(runs, column):
+    (table,) = tables(runs)
+    return {line[0]: line[table.header.index(column)] for line in table.cells}
+
+
+@given(st.lists(st.integers(-500, 500), min_size=2, max_size=8).filter(lambda values: len(set(values)) > 1))
+def test_the_interval_is_the_paired_t_tests(differences):
+    ours, theirs = evidence.paired_difference(differences), stats.ttest_1samp(differences, 0)
+    assert (ours.mean - ours.margin, ours.mean + ours.margin) == pytest.approx(theirs.confidence_interval())
+    assert ours.p == pytest.approx(theirs.pvalue)
+
+
+def test_seeds_are_paired_and_only_evidence_is_bold():
+    runs = seeds("ln", LN) + seeds("pn", [98.1, 101, 103.9])[::-1] + seeds("bn", [104, 102, 108]) + seeds("rms", [90])
+    found = cells(runs + seeds("pn_v", [99, 102, 105]), DIFFERENCE)
+    assert found["pn"] == "−2.00 (−2.25 to −1.75)"  # 4.303 × 0.1 / √3, though the seeds themselves spread by 3
+    assert (found["rms"], found["pn_v"]) == ("−10.00 (no interval)", "−1.00 (no interval)")
+    assert [norm for norm, cell in found.items() if isinstance(cell, Bold)] == ["pn"]
+    assert cells(runs, "test")["ln"] == "103.00 ± 3.00"
+    (table,) = tables(runs)
+    assert "One seed gives no interval" in table_formats.markdown(table)
+    assert "**−2.00 (" in table_formats.markdown(table) and r"\textbf{$-$2.00 (" in table_formats.latex(table)
+
+
+def test_survivors_of_a_divergence_are_never_bold():
+    runs = seeds("ln", [*LN, 100]) + seeds("pn", [98.1, 101, 103.9, None])
+    assert (cells(runs, "status")["pn"], cells(runs, "seeds")["pn"]) == ("1 of 4 diverged", "3")
+    assert not isinstance(cells(runs, DIFFERENCE)["pn"], Bold)
+
+
+def test_holms_correction():
+    assert evidence.survive_holm([0.04, None, 0.01, 0.03]) == [False, False, True, False]
+    assert evidence.survive_holm([0.04, 0.02]) == [True, True]
+
+
+def test_unlike_runs_are_neither_paired_nor_shown_alike():
+    (table,) = tables(seeds("ln", LN) + seeds("pn", LN, comparison="d", precision="bf16"))
+    assert DIFFERENCE not in table.header and [line[:2] for line in table.cells] == [["ln", "fp32"], ["pn", "bf16"]]
+
+
+def test_published_figures_are_marked_unless_the_run_is_the_papers():
+    (run,) = seeds("pn", [35], corpus="iwslt14", recipe="iwslt14", scale="paper")
+    assert published(run)[0] == "35.87; LN +0.4; BN +1.5 (Shen, pre-norm)"
+    changes = [{"scale": "cpu"}, {"corpus": "iwslt14 (subset: 9)"}, {"placement": "post"}, {"settings": '{"a.b": 1}'}]
+    assert all(published(run | change)[0].endswith("†") for change in changes)
+    assert published(run | {"corpus": "synthetic-pair"}) == ("", [])
+
+
+def test_the_bootstrap_tells_a_real_difference_from_none(tmp_path):
+    references = [f"the {n} cats sat on {n + 1} mats today" for n in range(60)]
+
+    def spoilt(every, start=0):
+        return ["no" if n % every == start else line for n, line in enumerate(references)]
+
+    systems = {"ln": spoilt(2), "same": spoilt(2), "as good": ["no", *spoilt(2, 1)[1:]], "better": spoilt(10)}
+    for name, hypotheses in systems.items():
+        (tmp_path / name).mkdir()
+        evidence.keep_sentences(tmp_path / name, hypotheses, references)
+    baseline, *others = (tmp_path / name for name in systems)
+    same, as_good, better = evidence.bootstrap_p_values(baseline, others, "nrefs:1|tok:none|smooth:exp")
+    assert same == 1 and as_good > 0.2 and better < 0.01
+
+
+def test_names_stay_text_in_every_format(tmp_path):
+    runs = [
+        run
+        for value in (HOSTILE, "plain")
+        for run in seeds("[x", LN, corpus=HOSTILE, comparison=f"../{value}", settings=json.dumps({"a.b": value}))
+    ]
+    records.add_to_csv(tmp_path / "runs.csv", runs)
+    assert powernorm("report", tmp_path / "runs.csv") == 0
+    page = (tmp_path / "report.html").read_text()
+    assert html.escape(HOSTILE) in page and "<b>" not in page and "Sweep over a.b" in page
+    markdown, latex, sheet = (
+        (tmp_path / f"report/tables.{end}").read_text("utf-8-sig") for end in ("md", "tex", "csv")
+    )
+    assert r"| \[x    | =1+1 \<b>\&amp; \*a\* \[x](y) \| \$\\frac{ %\_# |" in markdown
+    assert (
+        r"{[}x & =1+1 \textless{}b\textgreater{}\&amp; {*}a{*} {[}x](y) \textbar{} \$\textbackslash{}frac\{ " in latex
+    )
+    first = next(csv.DictReader(io.StringIO(sheet)))
+    assert (first["corpus"], first["test_mean"], first["test_sd"]) == (f"'{HOSTILE}", "103.0", "3.0")
+    assert {path.name for path in tmp_path.iterdir()} == {".runs.lock", "report", "report.html", "runs.csv"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"test": "n/a"}, "'n/a', which is not a number"),
+        ({"test": ""}, "has no test score"),
+        ({"metric": "bleu"}, "unknown metric 'bleu'"),
+        ({"settings": "[]"}, "not a JSON object"),
+        ({"comparison": ""}, "has no comparison"),
+    ],
+)
+def test_an_edited_row_that_makes_no_sense_is_named(tmp_path, capsys, change, message):
+    records.add_to_csv(tmp_path / "runs.csv", [seeds("ln", [1])[0] | change])
+    assert powernorm("report", tmp_path) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_late_means_are_over_the_last_fifth_of_the_norms_under_test(tmp_path):
+    lines = [f"{n},{side}.a,tid_mean,,{n * k}" for n in range(1, 11) for side, k in (("encoder", 1), ("decoder", 7))]
+    (tmp_path / "diagnostics.csv").write_text("\n".join(["update,layer,measure,rank,value", *lines, ""]))
+    (tmp_path / "train.log").write_text(
+        "".join(f'x | {{"epoch": 1, "num_updates": "{n}", "wps": "{w}"}}\n' for n, w in [(1, 9), (1, 2), (2, 4)])
+    )
+    assert History(tmp_path).summary() == {"tid_mean": 9.5, "tokens_per_second": 3}
+
+
+@pytest.fixture(scope="module")
+def out(small_corpus, tmp_path_factory):
+    """Two norms at a good learning rate, and at one that diverges."""
+    folder = tmp_path_factory.mktemp("report")
+    keys = ["source=src", "target=tgt", "scale=smoke", "data.subwords=120", "norms=[ln,pn]", "model.autocast=off"]
+    keys += [f"raw={small_corpus}", f"out={folder}", "optimization.lr=0.006,1e30", "optimization.max_update=20"]
+    assert powernorm("run", "translation", *keys) == 0
+    return folder
+
+
+def test_a_run_ends_in_a_page_that_needs_no_other_file(out):
+    page = (out / "report.html").read_text()
+    assert page.count("1 of 1 diverged") == 2 and "sacreBLEU signature: nrefs:1" in page
+    assert all(f"<td>{float(row['test']):.2f}</td>" in page for row in rows(out) if row["status"] == "ok")
+    assert re.search(r"<td>[01]\.\d{3}</td>", page), "no bootstrap"
+    assert page.index("<table>") < page.index("<img")
+    assert set(re.findall(r'(?:src|href)="(.{14})', page)) == {"data:image/png"}
+    for ending, start in {"pdf": b"%PDF", "png": b"\x89PNG"}.items():
+        files = list(out.glob(f"report/*.{ending}"))
+        names = {path.stem.split("-")[-1] for path in files}
+        assert names == {"curves", "fluctuations", "tid", "layers", "spectrum", "optimization_lr"}
+        assert all(path.read_bytes().startswith(start) for path in files) and len(files) == page.count("<img")
+
+
+def test_unfinished_older_and_repeated_runs(out, tmp_path):
+    ln, pn = (shutil.copytree(out / row["run"], tmp_path / row["run"]) for row in rows(out)[:2])
+    for name in ("diagnostics.csv", *evidence.SENTENCE_FILES):  # as a release without them left it
+        (ln / name).unlink()
+    result = json.loads((pn / "result.json").read_text())
+    result["row"] = {key: value for key, value in result["row"].items() if key not in ("valid", "test")}
+    result["row"]["status"] = "unfinished"
+    (pn / "result.json").write_text(json.dumps(result))
+    for name in ("diagnostics.csv", "train.log"):
+        (pn / name).write_bytes((pn / name).read_bytes()[:-1234])
+    assert powernorm("report", tmp_path, ln, "--out", tmp_path / "paper") == 0
+    page = (tmp_path / "paper" / "report.html").read_text()
+    assert "2 runs" in page and "1 of 1 unfinished" in page and page.count("<img") == 1
+    assert powernorm("report", tmp_path / "paper") == 1
