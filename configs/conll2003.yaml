@@ -10,6 +10,7 @@ defaults:
 
 dataset:
   batch_size: 64
+  required_batch_size_multiple: 1 # or the 25 sentences left over would make batches of 24 and 1
 model:
   norm_loss_terms: 928 # 64 sentences of 14.5 words
   conv_pos: 5

@@ -102,6 +102,7 @@ def test_the_probe_leaves_out_padding_the_loss_scale_and_the_residual_path(name,
     u = (halves / (halves.square().mean(2, keepdim=True) + 1e-5).sqrt()).flatten(1) if options else rows
     g = dy[real] * (1 if norm.weight is None else norm.weight.detach())
     expected = measures.backward_sizes(measures.backward_terms(u, g, moments(u), 1e-5)) | {
+        "tokens": len(rows),
         "input_gradient": (x.grad / 8 - dy)[real].square().sum(1).mean().sqrt(),
         "mean_left": measures.mean_left(moments(u), 1e-5),
         "output_mean": measures.mean_share(y.detach()[real]),

@@ -99,7 +99,11 @@ def _observe_forward(norm: nn.Module, tokens: Tokens, y: Tensor, with_conditioni
     with _exactly(y):
         output = _real_rows(y, tokens)
         moments = Moments.from_sums(moment_sums(tokens), output.dtype)
-        found = {"mean_left": measures.mean_left(moments, tokens.eps), "output_mean": measures.mean_share(output)}
+        found = {
+            "tokens": moments.tokens[0],
+            "mean_left": measures.mean_left(moments, tokens.eps),
+            "output_mean": measures.mean_share(output),
+        }
         if isinstance(norm, PowerNorm):
             found["nu"] = norm.nu.norm()
         if with_conditioning:

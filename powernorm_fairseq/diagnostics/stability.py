@@ -34,10 +34,7 @@ def stability(model: nn.Module, criterion: Any, batches: Iterable[dict[str, Any]
 def _summary(observations: list[Observation]) -> dict[str, float]:
     """With fixed weights, a running statistic settles at its mean over batches."""
     running = measures.Running(*torch.stack([torch.stack(seen.moments[1:]) for seen in observations]).mean(0))
-    found = [
-        {"tokens": seen.moments.tokens[0]} | measures.forward_distances(seen.moments, running) | seen.measures
-        for seen in observations
-    ]
+    found = [measures.forward_distances(seen.moments, running) | seen.measures for seen in observations]
     combine = {name: torch.max if name.endswith("_max") else torch.mean for name in found[0]}
     return {name: float(how(torch.stack([batch[name] for batch in found]))) for name, how in combine.items()}
 

@@ -19,17 +19,21 @@ from .style import Style, logarithmic, panels
 FIFTHS = 5
 BOX_PARTS = ("whislo", "q1", "med", "q3", "whishi")
 FLUCTUATIONS = {
-    "mean_distance": "‖μ_B − μ‖ / d",
-    "variance_distance": "‖σ_B² − σ²‖ / d",
-    "power_distance": "‖q − ψ²‖ / d",
-    "g_mean": "‖g_μ‖ / d",
-    "g_variance": "‖g_σ²‖ / d",
-    "g_power": "‖g_ψ²‖ / d",
-    "g_mean_max": "largest entry of g_μ",
-    "g_variance_max": "largest entry of g_σ²",
-    "g_power_max": "largest entry of g_ψ²",
+    "mean_distance": r"$\Vert\mu_B - \mu\Vert\,/\,d$",
+    "variance_distance": r"$\Vert\sigma_B^2 - \sigma^2\Vert\,/\,d$",
+    "power_distance": r"$\Vert q - \psi^2\Vert\,/\,d$",
+    "g_mean": r"$\Vert g_\mu\Vert\,/\,d$",
+    "g_variance": r"$\Vert g_{\sigma^2}\Vert\,/\,d$",
+    "g_power": r"$\Vert g_{\psi^2}\Vert\,/\,d$",
+    "g_mean_max": r"largest entry of $g_\mu$",
+    "g_variance_max": r"largest entry of $g_{\sigma^2}$",
+    "g_power_max": r"largest entry of $g_{\psi^2}$",
 }
-TID = {"tid_mean": "‖μ_B − μ‖ / ‖σ‖", "tid_std": "‖σ_B − σ‖ / ‖σ‖", "tid_power": "‖√q − ψ‖ / ‖ψ‖"}
+TID = {
+    "tid_mean": r"$\Vert\mu_B - \mu\Vert\,/\,\Vert\sigma\Vert$",
+    "tid_std": r"$\Vert\sigma_B - \sigma\Vert\,/\,\Vert\sigma\Vert$",
+    "tid_power": r"$\Vert\sqrt{q} - \psi\Vert\,/\,\Vert\psi\Vert$",
+}
 LAYERS = {
     "input_gradient": "gradient at the input",
     "nu": "‖ν‖ (PN only)",
@@ -125,22 +129,24 @@ def _smoothed(series: Series, points: int = 60) -> tuple[np.ndarray, np.ndarray]
 
 
 def _fluctuations(norms: list[Norm]) -> Plot:
-    figure, axes = panels(3, 3, _legend(norms))
+    figure, axes = panels(3, 3, _legend(norms), share_rows=True)
     width = 0.8 / len(norms)
     for panel, (measure, title) in zip(axes, FLUCTUATIONS.items(), strict=True):
         for number, norm in enumerate(norms):
             _boxes(panel, _by_fifth(norm.finished, measure), (number + 0.5) * width - 0.4, width, norm.style["color"])
         panel.set_xticks(range(FIFTHS), [f"{100 * (fifth + 1) // FIFTHS}%" for fifth in range(FIFTHS)])
-        panel.set(title=title, xlim=(-0.5, FIFTHS - 0.5))
+        panel.set_xlim(-0.5, FIFTHS - 0.5)
+        panel.set_title(title, parse_math=True)
         panel.grid(False, axis="x")
-        logarithmic(panel)
+    for first in axes[::3]:
+        logarithmic(first)
     for panel in axes[-3:]:
         panel.set_xlabel("fifth of training")
     reading = (
         "Shen et al.'s box plots, over the recorded batches, layers and seeds. Top: how far a batch's statistic lies "
         "from the running one. Middle: the part of the gradient that passes through it. Bottom: that part's outliers. "
         "They expect the right-hand column, PN's, to be the lowest and tightest. Layer scale shrinks the top row by "
-        "itself, so compare the columns within one norm; between norms, use the TID."
+        "itself, so between norms use the TID instead."
     )
     return Plot("fluctuations", "How the statistics fluctuate", reading, figure)
 
@@ -177,7 +183,7 @@ def _by_layer(norms: list[Norm], titles: dict[str, str]) -> Figure:
         for norm in norms:
             seeds = [dict(enumerate(history.late_means(measure).values(), 1)) for history in norm.finished]
             _band(panel, seeds, norm.style)
-        panel.set_title(title)
+        panel.set_title(title, parse_math=True)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         if not panel.lines:
             panel.set(xticks=[], yticks=[])

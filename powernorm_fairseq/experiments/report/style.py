@@ -48,15 +48,16 @@ def styles(norms: Iterable[str]) -> dict[str, Style]:
     return {norm: {"color": colour, "marker": marker} for norm, (colour, marker) in chosen.items()}
 
 
-def panels(rows: int, columns: int, legend: dict[str, Style]) -> tuple[Figure, list[Axes]]:
+def panels(rows: int, columns: int, legend: dict[str, Style], share_rows: bool = False) -> tuple[Figure, list[Axes]]:
     """With fixed margins, since a layout engine draws everything twice."""
     height = rows * (PANEL_HEIGHT + 0.6) - 0.6 + ABOVE + BELOW
     figure = Figure(figsize=(WIDTH, height))
     margins = {"left": 0.085, "right": 0.985, "top": 1 - ABOVE / height, "bottom": BELOW / height}
-    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | {"wspace": 0.3, "hspace": 0.32})
+    gaps = {"wspace": 0.08 if share_rows else 0.3, "hspace": 0.36}
+    figure.subplots(rows, columns, sharey="row" if share_rows else False, gridspec_kw=margins | gaps)
     handles = [Line2D([], [], label=norm, **style) for norm, style in legend.items()]
     figure.legend(handles=handles, loc="upper center", ncols=8, frameon=False)
-    return figure, list(axes.flat)
+    return figure, figure.axes
 
 
 def logarithmic(axes: Axes) -> None:
