@@ -4,7 +4,9 @@ import runpy
 from pathlib import Path
 
 import pytest
+from drivers import TRANSLATION, train
 
+from powernorm_fairseq.diagnostics import log_file
 from powernorm_fairseq.models.config import TranslationConfig
 
 ROOT = Path(__file__).parents[1]
@@ -24,3 +26,12 @@ def test_every_norm_flag_is_documented():
     page = (ROOT / "docs" / "fairseq.md").read_text(encoding="utf-8")
     flags = ["--" + f.name.replace("_", "-") for f in dataclasses.fields(TranslationConfig) if "norm" in f.name]
     assert [flag for flag in flags if f"`{flag}" not in page] == []
+
+
+def test_every_recorded_measure_is_documented(pairs, tmp_path):
+    train(pairs, f"{TRANSLATION} --diagnostics --diagnostics-interval 1 --save-dir {tmp_path}", updates=1)
+    recorded = {record.measure for record in log_file.read(tmp_path / log_file.NAME)}
+    page = (ROOT / "docs" / "diagnostics.md").read_text(encoding="utf-8")
+    documented = {name for line in page.splitlines() for name in re.findall(r"`(\w+)`", line.partition(" | ")[0])}
+    documented |= {name.replace("input_", "output_") for name in documented}
+    assert len(recorded) > 20 and recorded <= documented
