@@ -26,6 +26,7 @@ setup(
         "matplotlib>=3.9",
         "numba>=0.60",
         "pooch>=1.8",
+        "regex",
         "sacrebleu>=2.3",
         "sacremoses>=0.1",
         "scipy",

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import regex
+
 from ..errors import UserError
 from .corpus import Corpus, Layout, Part
 from .download import Download
@@ -17,12 +19,15 @@ from .text import Folder, read_lines
 
 ARCHIVE = "aclImdb_v1.tar"
 HOLD_OUT_EVERY = 10
+# Scripts without spaces go by character. A lone surrogate, which JSON can spell, is no character.
+LETTER = r"[[\p{L}\p{N}\p{M}_]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
+WORD = regex.compile(rf"(?V1){LETTER}+(?:'{LETTER}+)?|[^\s\x1c-\x1f\p{{Cs}}]")
 
 
 def example(text: str, label: str) -> Example:
     """Words in lower case, with each other character that is no space as a word of its own."""
     plain = re.sub(r"<br\s*/?>", " ", unicodedata.normalize("NFC", text).lower())
-    return Example(" ".join(re.findall(r"\w+(?:'\w+)?|[^\s\ud800-\udfff]", plain)) or "<unk>", "_".join(label.split()))
+    return Example(" ".join(WORD.findall(plain)) or "<unk>", "_".join(label.split()))
 
 
 def read_json_lines(path: Path) -> Iterator[Example]:

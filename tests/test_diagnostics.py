@@ -56,7 +56,8 @@ def test_recording_changes_no_weight(pairs, tmp_path, flags):
 
 
 def test_the_shadow_is_what_bn_and_pn_keep_themselves(pairs, tmp_path):
-    flags = f"{TRANSLATION} --norm bn --decoder-norm pn --norm-warmup 0 --norm-alpha-fwd 0.95 --checkpoint-activations"
+    flags = f"{TRANSLATION} --norm bn --decoder-norm pn --norm-warmup 0 --norm-alpha-fwd 0.8 --norm-momentum 0.2"
+    flags += " --checkpoint-activations"
     trainer, batches = make_trainer(pairs, f"{flags} {recording(tmp_path)}")
     model = trainer.get_model()
     for number in range(3):
@@ -109,6 +110,14 @@ def test_records_survive_a_resume_and_reach_tensorboard(text, tmp_path):
     assert updates(tmp_path) == [2, 3] and [p.read_bytes() for p in tmp_path.glob("diagnostics.*.csv")] == [whole]
 
 
+def test_on_a_trained_model_the_shadow_starts_from_its_statistics(text, tmp_path):
+    trainer, batches = make_trainer(text, f"{LM} --norm ln --lr 0 {recording(tmp_path)}")
+    trainer.load_checkpoint(save(train(text, f"{LM} --norm ln --lr 0"), tmp_path / "model.pt"))
+    for _ in range(2):
+        trainer.train_step(batches[:1])
+    assert updates(tmp_path) == [6] and recorded(tmp_path)[6, "decoder.layer_norm", "tid_mean", None] < 1e-5
+
+
 def test_of_two_processes_the_first_records(text, tmp_path):
     train_on_two_processes(text, f"{LM} --norm-sync --max-update 4 {recording(tmp_path, 2)}")
     assert updates(tmp_path) == [2, 4] and (4, "decoder.layer_norm", "nu", None) in recorded(tmp_path)
@@ -132,10 +141,14 @@ def diagnosed(checkpoint, *options):
 
 def test_a_stock_checkpoint_is_diagnosed_as_ours_with_its_weights_is(pairs, tmp_path, capsys):
     flags = f"{TRANSLATION} --encoder-normalize-before --decoder-normalize-before --layernorm-embedding"
+    flags += " --encoder-layerdrop 0.5"
     ours, stock = train(pairs, f"{flags} --norm ln"), train(pairs, flags.replace("_pn", ""), updates=1)
     stock.get_model().load_state_dict(state(ours))
     found = diagnosed(save(ours, tmp_path / "ours.pt"))
-    assert diagnosed(save(stock, tmp_path / "stock.pt")) == pytest.approx(found, rel=0.002, abs=1e-6)
+    old = torch.load(save(stock, tmp_path / "stock.pt"))
+    torch.save(old, tmp_path / "stock.pt", _use_new_zipfile_serialization=False)  # as before PyTorch 1.6
+    assert diagnosed(tmp_path / "stock.pt") == pytest.approx(found, rel=0.002, abs=1e-6)
+    assert found[600, "encoder.layers.1.final_layer_norm", "tokens"] == found[600, FINAL, "tokens"]
     assert found[64, FINAL, "tid_mean"] > 1.5 * found[600, FINAL, "tid_mean"] > 0
     assert re.search(rf"{FINAL} +\| +64 \| +{found[64, FINAL, 'tid_mean']:.3f}"[:-1], capsys.readouterr().out)
 

@@ -87,6 +87,7 @@ def test_a_review_becomes_words():
         "isn't it café , 10 / 10 ?",
         "very_good",
     )
+    assert imdb.example("अच्छी फिल्म 好电影", "1").features == "अच्छी फिल्म 好 电 影"
 
 
 def test_the_archive_its_folders_and_json_lines_in_any_order_give_the_same_data(small_corpus, tmp_path):
@@ -180,3 +181,5 @@ def test_a_tagger_learns_and_can_be_diagnosed(tmp_path, capsys):
 def test_rbns_weights_follow_the_terms_of_the_loss(corpus, terms):
     (variant,) = plan.variants(parse_request(corpus, ["scale=cpu", "norms=rbn", "dataset.batch_size=16"]))
     assert variant.settings["model.norm_loss_terms"] == terms
+    with pytest.raises(UserError, match="set dataset.batch_size"):
+        plan.variants(parse_request(corpus, ["dataset.max_tokens=512"]))

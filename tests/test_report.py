@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from powernorm_fairseq.experiments import evidence, records, table_formats
-from powernorm_fairseq.experiments.history import History
+from powernorm_fairseq.experiments.history import History, place_in_model
 from powernorm_fairseq.experiments.published import published
 from powernorm_fairseq.experiments.tables import DIFFERENCE, Bold, tables
 
@@ -49,7 +49,7 @@ def test_seeds_are_paired_and_only_evidence_is_bold():
     runs = seeds("ln", LN) + seeds("pn", [98.1, 101, 103.9])[::-1] + seeds("bn", [104, 102, 108]) + seeds("rms", [90])
     found = cells(runs + seeds("pn_v", [99, 102, 105]), DIFFERENCE)
     assert found["pn"] == "−2.00 (−2.25 to −1.75)"  # 4.303 × 0.1 / √3, though the seeds themselves spread by 3
-    assert (found["rms"], found["pn_v"]) == ("−10.00 (no interval)", "−1.00 (no interval)")
+    assert (found["rms"], found["pn_v"]) == ("−10.00 (no interval; 1 shared seed)", "−1.00 (no interval)")
     assert [norm for norm, cell in found.items() if isinstance(cell, Bold)] == ["pn"]
     assert cells(runs, "test")["ln"] == "103.00 ± 3.00"
     (table,) = tables(runs)
@@ -61,6 +61,19 @@ def test_survivors_of_a_divergence_are_never_bold():
     runs = seeds("ln", [*LN, 100]) + seeds("pn", [98.1, 101, 103.9, None])
     assert (cells(runs, "status")["pn"], cells(runs, "seeds")["pn"]) == ("1 of 4 diverged", "3")
     assert not isinstance(cells(runs, DIFFERENCE)["pn"], Bold)
+
+
+def test_a_difference_over_some_of_the_seeds_says_so_and_is_never_bold():
+    cell = cells(seeds("ln", LN) + seeds("pn", [98.1, 101, 103.9, 150]), DIFFERENCE)["pn"]
+    assert cell == "−2.00 (−2.25 to −1.75; 3 shared seeds)" and not isinstance(cell, Bold)
+
+
+def test_layers_have_their_place_in_the_model_whatever_order_they_were_recorded_in():
+    blocks = ["self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"]
+    names = ["decoder.layernorm_embedding", *(f"decoder.layers.{n}.{b}" for n in (2, 10) for b in blocks)]
+    names.append("decoder.layer_norm")
+    alphabetical = sorted(names)
+    assert sorted(alphabetical, key=place_in_model) == names
 
 
 def test_holms_correction():

@@ -38,7 +38,7 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
             # An update's number decides its kind: ordinary, recorded, or recorded with eigenvalues.
             shares = {
                 1: 1 - 1 / interval,
-                2 * interval: (1 - 1 / SPECTRA_EVERY) / interval,
+                3 * interval: (1 - 1 / SPECTRA_EVERY) / interval,
                 SPECTRA_EVERY * interval: 1 / SPECTRA_EVERY / interval,
             }
             times: dict[int, list[tuple[float, float]]] = {number: [] for number in shares}

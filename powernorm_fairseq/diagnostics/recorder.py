@@ -11,6 +11,7 @@ from fairseq.modules import AdaptiveInput
 from torch import Tensor, nn
 
 from ..models.config import run_setting
+from ..norms import BatchNorm
 from . import log_file, measures
 from .log_file import Record
 from .probe import Observation, watching
@@ -26,11 +27,14 @@ class Recorder:
 
     def __init__(self, model: Any, optimizer: Any, update: int) -> None:
         cfg = model.options
-        self.shadow = ShadowStatistics(model)
+        self.shadow = ShadowStatistics(model, cfg.norm_momentum or BatchNorm(1).momentum)
         self.interval = cfg.diagnostics_interval or DEFAULT_INTERVALS[self.shadow.running.device.type]
         self.last_update = run_setting(cfg, "optimization.max_update", 0)
         self.seen: dict[str, Observation] = {}
         self.is_watching = False
+        # 0 and 1, where a new BN starts, are far from the statistics of a model that has been trained already.
+        fine_tuning = any(run_setting(cfg, f"checkpoint.{key}") for key in ("finetune_from_model", "reset_optimizer"))
+        self.shadow.is_blank = update > 0 or fine_tuning
         self._keep_shadow_with(optimizer)
         folder = Path(run_setting(cfg, "checkpoint.save_dir"))
         self.path = folder / log_file.NAME
@@ -49,14 +53,15 @@ class Recorder:
         group = next(iter(optimizer.param_groups))
         if SHADOW_KEY in group:
             self.shadow.running.copy_(group[SHADOW_KEY])
+            self.shadow.is_blank = False
         group[SHADOW_KEY] = self.shadow.running
 
     @contextlib.contextmanager
     def batch(self, update: int, loss_scale: float) -> Iterator[None]:
         """Around a batch's forward and backward pass, towards update number `update`. A dummy's loss scale is 0."""
-        self.is_watching = bool(loss_scale) and not self.seen and self._is_due(update, 1)
+        self.is_watching = bool(loss_scale) and not self.seen and self._is_due(update)
         if self.is_watching:
-            with watching(self.shadow.sites, loss_scale, self._is_due(update, SPECTRA_EVERY)) as self.seen:
+            with watching(self.shadow.sites, loss_scale, self._has_spectra(update)) as self.seen:
                 yield
         else:
             yield
@@ -68,17 +73,22 @@ class Recorder:
         self.shadow.discard()
 
     def commit(self, update: int) -> None:
-        """After a successful update. Distances are from the running statistics before it, which training used."""
+        """After a successful update. Distances are from the running statistics before it."""
         if self.seen:
-            records = [*self._measured(update), *(self._spectra(update) if self._is_due(update, SPECTRA_EVERY) else ())]
+            records = [*self._measured(update), *(self._spectra(update) if self._has_spectra(update) else ())]
             log_file.append(self.path, records)
             scalars = {f"{record.measure}/{record.layer}": record.value for record in records if record.rank is None}
             self.dashboards.log(scalars, tag="diagnostics", step=update)
         self.seen = {}
         self.shadow.commit()
 
-    def _is_due(self, update: int, every: int) -> bool:
-        return update % (self.interval * every) == 0 or update in (self.interval, self.last_update)
+    def _is_due(self, update: int) -> bool:
+        return (update % self.interval == 0 or update == self.last_update) and not self.shadow.is_blank
+
+    def _has_spectra(self, update: int) -> bool:
+        """Often at first, so that a run that stops by epochs or patience has some from its second half."""
+        record = update // self.interval
+        return record % SPECTRA_EVERY == 0 or record in (1, 2, 4, 6) or update == self.last_update
 
     def _measured(self, update: int) -> Iterator[Record]:
         for layer, observation in self.seen.items():

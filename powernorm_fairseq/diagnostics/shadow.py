@@ -11,13 +11,13 @@ from ..norms import Moments
 from .measures import Running
 from .probe import as_tokens, moment_sums, norm_sites, passed_padding
 
-MOMENTUM = 0.05  # BN's default, and one for all three, so that no statistic gains by a shorter memory
-
 
 class ShadowStatistics:
     """Each tensor is [3, the channels of all norms side by side], so that an update takes a few operations."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, momentum: float) -> None:
+        self.momentum = momentum  # one for all three, so that no statistic gains by a shorter memory
+        self.is_blank = False  # if so, the next update's statistics replace the running ones
         self.stacks = {name: stack for name, stack in model.named_children() if isinstance(stack, LayerStack)}
         self.sites: dict[str, nn.Module] = {}
         self.channels: dict[str, slice] = {}
@@ -48,7 +48,9 @@ class ShadowStatistics:
 
     def commit(self) -> None:
         """A norm that layer drop skipped, or that saw something non-finite, stands still."""
-        moved = self.running.lerp(torch.stack(Moments.from_sums(self.pending, torch.float32)[1:]), MOMENTUM)
+        update = torch.stack(Moments.from_sums(self.pending, torch.float32)[1:])
+        moved = update if self.is_blank else self.running.lerp(update, self.momentum)
+        self.is_blank = False
         self.running.copy_(torch.where((self.pending[0] > 0) & moved.isfinite(), moved, self.running))
         self.pending.zero_()
 

@@ -1,6 +1,5 @@
 """The checkpoints in a run's folder: which to resume from, which to average, and which to keep."""
 
-import pickle
 import re
 import shutil
 import zipfile
@@ -23,17 +22,20 @@ class Checkpoint(NamedTuple):
 
 
 def load(path: Path) -> dict[str, Any]:
-    return torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+    """Before version 1.6, PyTorch wrote no zip files, and only those can be mapped."""
+    return torch.load(path, map_location="cpu", mmap=zipfile.is_zipfile(path), weights_only=True)
 
 
 def read(path: Path) -> dict[str, Any]:
     """A file that the user named, and that may be anything."""
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is not a whole checkpoint." if path.exists() else f"{path} does not exist.")
+    if not path.is_file():
+        raise UserError(f"{path} is a folder, not a checkpoint." if path.exists() else f"{path} does not exist.")
     try:
         state = load(path)
-    except (pickle.UnpicklingError, RuntimeError):
-        state = None
+    except Exception as error:  # unpickling other bytes can raise anything
+        unsafe = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
+        cause = f"holds a {unsafe[1]}, which is not safe to load" if unsafe else "is not a whole checkpoint"
+        raise UserError(f"{path} {cause}.") from None
     if not isinstance(state, dict) or not {"model", "optimizer_history"} <= state.keys():
         raise UserError(f"{path} is not a fairseq checkpoint.")
     return state

@@ -1,5 +1,7 @@
 """What a run's folder says about the course of its training."""
 
+import math
+import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,6 +17,13 @@ Series = dict[int, float]  # by update
 LATE = 0.8  # "late in training" is what comes after this share of its updates
 
 
+def place_in_model(layer: str) -> tuple[float, int]:
+    """Sorts one stack's norms from its input to its output."""
+    if found := re.search(r"layers\.(\d+)\.(self|encoder|final)", layer):
+        return int(found[1]), ("self", "encoder", "final").index(found[2])
+    return (-1 if layer.endswith("embedding") else math.inf), 0
+
+
 @dataclass
 class History:
     folder: Path
@@ -24,11 +33,12 @@ class History:
         return {int(float(e[updates_key])): float(e[key]) for e in self._log if e.get(key) and updates_key in e}
 
     def by_layer(self, measure: str) -> dict[str, Series]:
-        """At the norms under test: the encoder's if there is one, in the order in which the model runs them."""
+        """At the norms under test: the encoder's if there is one."""
         layers = self._records[0].get(measure, {})
         return {name: series for name, series in layers.items() if name.startswith("encoder.")} or layers
 
     def late_means(self, measure: str) -> dict[str, float]:
+        """By layer, over the last fifth of the span that this measure's records cover."""
         layers = self.by_layer(measure)
         start = LATE * max((max(series) for series in layers.values()), default=0)
         late = {name: [value for update, value in series.items() if update > start] for name, series in layers.items()}
@@ -56,10 +66,11 @@ class History:
     @cached_property
     def _records(self) -> tuple[dict[str, dict[str, Series]], dict[int, float]]:
         measures: dict[str, dict[str, Series]] = defaultdict(lambda: defaultdict(dict))
-        spectra: dict[int, dict[int, float]] = defaultdict(dict)
+        spectrum: dict[int, float] = {}
+        first_matrix = None
         for update, layer, measure, rank, value in log_file.read(self.folder / log_file.NAME):
             if rank is None:
                 measures[measure][layer][update] = value
-            else:
-                spectra[update].setdefault(rank, value)
-        return measures, spectra[max(spectra, default=0)]
+            elif layer == (first_matrix := first_matrix or layer):
+                spectrum[rank] = value  # later records replace earlier ones
+        return measures, spectrum

@@ -122,6 +122,8 @@ def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
     gpu = uses_gpu(request)
     composed = recipe.composed(request.corpus.name, scale_of(request), norm)
     automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)}
+    if overrides.get("dataset.max_tokens") and "dataset.batch_size" in recipe.flat(composed):
+        raise UserError(f"{request.corpus.name} counts a batch in texts: set dataset.batch_size, not max_tokens.")
     if "dataset.batch_size" in overrides:  # which the recipe's limit on tokens would otherwise cap
         automatic["model.norm_loss_terms"] = _loss_terms(recipe.overridden(composed, automatic), overrides)
         automatic |= {"dataset.max_tokens": None, "dataset.required_batch_size_multiple": 1}

@@ -11,6 +11,8 @@ from fairseq import checkpoint_utils, utils
 from ..errors import UserError
 from . import checkpoints
 
+NO_LAYER_DROP: dict[str, Any] = dict.fromkeys(["layerdrop", "encoder_layerdrop", "decoder_layerdrop"], 0.0)
+
 
 class Replay:
     """The model is on the GPU if there is one, and so are the batches."""
@@ -18,7 +20,7 @@ class Replay:
     def __init__(self, path: Path, data: Path | None = None, split: str | None = None) -> None:
         checkpoints.read(path)  # to name the fault, if it is no checkpoint
         try:
-            overrides = {"data": str(data)} if data else None
+            overrides = NO_LAYER_DROP | ({"data": str(data)} if data else {})
             (model,), self.cfg, self.task = checkpoint_utils.load_model_ensemble_and_task([str(path)], overrides)
             self.split = split or self.cfg.dataset.train_subset
             self.task.load_dataset(self.split)

@@ -85,6 +85,7 @@ def _values(line: Line) -> dict[str, Any]:
     low, high = (mean - margin, mean + margin) if mean is not None and margin else (None, None)
     return values | {
         "seeds": len(numbers(line.seeds, "test")),
+        "paired_seeds": difference and difference.pairs,
         "test_minus_ln": mean,
         "interval_low": low,
         "interval_high": high,

@@ -17,7 +17,7 @@ NOTES = {
     "seeds": "Scores are mean ± standard deviation over seeds.",
     "one seed": "One seed gives no interval, so its difference from LN may be noise.",
     "interval": "Intervals are t-intervals on seed-paired differences. Bold: significant at 5% after Holm's correction "
-    "for this table's comparisons, with every seed of both norms ok.",
+    "for this table's comparisons, with the same seeds for both norms, and all ok.",
     "bootstrap": "Bootstrap p: sacreBLEU's paired bootstrap against LN, 1,000 resamples, for each seed. It covers the "
     "noise of the test set only, not that of training.",
 }
@@ -50,6 +50,12 @@ class Line:
         return paired_difference(differences) if differences and self.norm != BASELINE else None
 
     @property
+    def all_paired(self) -> bool:
+        """If not, the difference is not that of the two means."""
+        scored = [len(numbers(rows, "test")) for rows in (self.seeds, self.baseline)]
+        return self.difference is not None and scored == [self.difference.pairs] * 2
+
+    @property
     def status(self) -> str:
         others = Counter(row["status"] for row in self.seeds if row["status"] != OK)
         return "; ".join(f"{count} of {len(self.seeds)} {status}" for status, count in others.items()) or OK
@@ -77,7 +83,9 @@ def _table(rows: list[Row]) -> Table:
     differences = [line.difference for line in lines]
     for line, significant in zip(lines, survive_holm([d and d.p for d in differences]), strict=True):
         # Leaving out a diverged seed would flatter its norm.
-        line.supported = significant and all(row["status"] == OK for row in line.seeds + line.baseline)
+        line.supported = (
+            significant and line.all_paired and all(row["status"] == OK for row in line.seeds + line.baseline)
+        )
 
     cells = [_cells(line) for line in lines]
     header = [
@@ -111,7 +119,7 @@ def _settings(firsts: list[Row]) -> list[dict[str, str]]:
 
 
 def _cells(line: Line) -> dict[str, Any]:
-    seeds, difference = line.seeds, _difference(line.difference)
+    seeds, difference = line.seeds, _difference(line)
     second = next((row["second_metric"] for row in seeds if row.get("second_metric")), None)
     rates = numbers(seeds, "tokens_per_second")
     return {
@@ -135,9 +143,10 @@ def _mean(values: list[float]) -> str:
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
 
 
-def _difference(difference: Difference | None) -> str:
-    if difference is None:
+def _difference(line: Line) -> str:
+    if (difference := line.difference) is None:
         return ""
     mean, margin = difference.mean, difference.margin
     interval = f"{mean - margin:+.2f} to {mean + margin:+.2f}" if margin else "no interval"
-    return f"{mean:+.2f} ({interval})".replace("-", "−")
+    pairs = "" if line.all_paired else f"; {difference.pairs} shared seed{'s' * (difference.pairs > 1)}"
+    return f"{mean:+.2f} ({interval}{pairs})".replace("-", "−")

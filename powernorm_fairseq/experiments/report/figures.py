@@ -11,7 +11,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..history import History, Series
+from ..history import History, Series, place_in_model
 from ..records import DIVERGED, FAILED, UNFINISHED
 from ..tables import Line
 from .style import Style, logarithmic, panels
@@ -69,17 +69,18 @@ def comparison_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Pl
         yield Plot(
             "tid",
             "Training-inference discrepancy (TID) by layer",
-            "How far a batch's statistic lies from the running one that evaluation would use, over the last fifth of "
-            "training. These are free of scale, so norms can be compared. Wang et al. expect BN to fail where the "
-            "first two are high. For a norm that does not use a statistic, this is its shadow. Bands span the seeds.",
+            "How far a batch's statistic lies from its running average, over the last fifth of training. All three "
+            "averages have BN's momentum, so for BN they are what evaluation uses, and for other norms a shadow. These "
+            "are free of scale, so norms can be compared. Wang et al. expect BN to fail where the first two are high. "
+            "Bands span the seeds.",
             _by_layer(norms, TID),
         )
         yield Plot(
             "layers",
             "Gradients, conditioning and the mean, by layer",
-            "Over the last fifth of training. Shen et al. expect PN's gradients to be no larger than BN's, and ν to "
-            "stay bounded. A smaller ratio of eigenvalues is better conditioned. The two means run from 0 (centred) "
-            "to 1 (all tokens alike).",
+            "Over the last fifth of training; eigenvalues are from the last records that have them. Shen et al. expect "
+            "PN's gradients to be no larger than BN's, and ν to stay bounded. A smaller ratio of eigenvalues is better "
+            "conditioned. The two means run from 0 (centred) to 1 (all tokens alike).",
             _by_layer(norms, LAYERS),
         )
         yield _spectrum(norms)
@@ -179,10 +180,13 @@ def _boxes(panel: Axes, samples: list[list[float]], offset: float, width: float,
 
 def _by_layer(norms: list[Norm], titles: dict[str, str]) -> Figure:
     figure, axes = panels(len(titles) // 3, 3, _legend(norms))
+    layers = {layer for norm in norms for history in norm.finished for layer in history.by_layer("tid_mean")}
+    places = {layer: place for place, layer in enumerate(sorted(layers, key=place_in_model), 1)}
     for panel, (measure, title) in zip(axes, titles.items(), strict=True):
         for norm in norms:
-            seeds = [dict(enumerate(history.late_means(measure).values(), 1)) for history in norm.finished]
-            _band(panel, seeds, norm.style)
+            seeds = [history.late_means(measure) for history in norm.finished]
+            _band(panel, [{places[layer]: value for layer, value in seed.items()} for seed in seeds], norm.style)
+        panel.set_xlim(0.7, len(places) + 0.3)
         panel.set_title(title, parse_math=True)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         if not panel.lines:
@@ -213,6 +217,6 @@ def _spectrum(norms: list[Norm]) -> Plot:
     logarithmic(panel)
     reading = (
         "The embedding matrix at its last record. A curve that falls more slowly means that words use more of the "
-        "space. Shen et al. expect that of PN."
+        "space."
     )
     return Plot("spectrum", "Spectrum of the embeddings", reading, figure)
