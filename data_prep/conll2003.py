@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from .corpus import MAX_SENTENCE_TOKENS, Corpus, Layout, Part
-from .labelled import Example
+from .labelled import STRAIGHT_QUOTES, Example
 from .text import Folder, read_lines
 
 NAMES = (
@@ -46,7 +46,7 @@ def read_sentences(path: Path) -> Iterator[Example]:
                 raise UserError(
                     f"{where} is past a sentence's limit of {len(words):,} words: put an empty line between."
                 )
-            words.append(features(cells[0]))
+            words.append(features(cells[0].translate(STRAIGHT_QUOTES)))
             tags.append(cells[-1])
         if words:
             yield Example(" ".join(words), " ".join(iob2.repair_labels(tags, "conlleval")))

@@ -14,7 +14,7 @@ import regex
 from ..errors import UserError
 from .corpus import Corpus, Layout, Part
 from .download import Download
-from .labelled import Example
+from .labelled import STRAIGHT_QUOTES, Example
 from .text import Folder, read_lines
 
 ARCHIVE = "aclImdb_v1.tar"
@@ -26,7 +26,7 @@ WORD = regex.compile(rf"(?V1){LETTER}+(?:'{LETTER}+)?|[^\s\x1c-\x1f\p{{Cs}}]")
 
 def example(text: str, label: str) -> Example:
     """Words in lower case, with each other character that is no space as a word of its own."""
-    plain = re.sub(r"<br\s*/?>", " ", unicodedata.normalize("NFC", text).lower())
+    plain = re.sub(r"<br\s*/?>", " ", unicodedata.normalize("NFC", text).lower().translate(STRAIGHT_QUOTES))
     return Example(" ".join(WORD.findall(plain)) or "<unk>", "_".join(label.split()))
 
 

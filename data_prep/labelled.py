@@ -17,6 +17,7 @@ from .prepared import Prepared
 
 MAX_FEATURES = 30_000  # the commonest in training; the others are unknown
 MAX_LABELS = 1000
+STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")  # which kind a text has depends on the editor that saved it
 
 
 class Example(NamedTuple):

@@ -83,7 +83,7 @@ def test_a_malformed_line_is_named(tmp_path, read, text, message):
 
 
 def test_a_review_becomes_words():
-    assert imdb.example("Isn't it<br /><br />CAFE\u0301, 10/10?\x85", "very good") == (
+    assert imdb.example("Isn’t it<br /><br />CAFE\u0301, 10/10?\x85", "very good") == (
         "isn't it café , 10 / 10 ?",
         "very_good",
     )

@@ -135,6 +135,7 @@ def test_names_stay_text_in_every_format(tmp_path):
     ("change", "message"),
     [
         ({"test": "n/a"}, "'n/a', which is not a number"),
+        ({"valid": "NaN"}, "'NaN', which is not a number"),
         ({"test": ""}, "has no test score"),
         ({"metric": "bleu"}, "unknown metric 'bleu'"),
         ({"settings": "[]"}, "not a JSON object"),
@@ -145,6 +146,12 @@ def test_an_edited_row_that_makes_no_sense_is_named(tmp_path, capsys, change, me
     records.add_to_csv(tmp_path / "runs.csv", [seeds("ln", [1])[0] | change])
     assert powernorm("report", tmp_path) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("score", "rate"), [("99.125", "7,422"), ("99,125", "7.422"), (99.125, "7422.0")])
+def test_numbers_as_a_spreadsheet_saves_them(score, rate):
+    runs = seeds("ln", [score], tokens_per_second=rate)
+    assert (records.numbers(runs, "test"), records.numbers(runs, "tokens_per_second")) == ([99.125], [7422])
 
 
 def test_late_means_are_over_the_last_fifth_of_the_norms_under_test(tmp_path):

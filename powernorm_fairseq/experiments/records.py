@@ -1,8 +1,11 @@
 """What is stored about runs: `result.json` in each run's folder, and `runs.csv` beside them."""
 
+import contextlib
 import csv
 import io
 import json
+import math
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -105,12 +108,16 @@ def grouped(rows: Iterable[Row], *columns: str) -> list[list[Row]]:
 
 
 def numbers(rows: Iterable[Row], column: str) -> list[float]:
-    """Of the rows that have a score and this column. A spreadsheet may have saved them with decimal commas."""
-    cells = [(row["run"], row.get(column)) for row in rows if row["status"] in (OK, IN_WARMUP)]
-    found = []
-    for run, cell in cells:
-        try:
-            found += [] if cell in (None, "") else [float(str(cell).replace(",", "."))]
-        except ValueError:
-            raise UserError(f"The {column} of run {run} is {cell!r}, which is not a number.") from None
-    return found
+    """Of the rows that have a score and this column."""
+    scored = (row for row in rows if row["status"] in (OK, IN_WARMUP))
+    return [_number(row, column) for row in scored if row.get(column) not in (None, "")]
+
+
+def _number(row: Row, column: str) -> float:
+    """A spreadsheet may have saved it with a decimal comma or, if it is whole, in groups of three digits."""
+    text = str(row[column])
+    text = re.sub(r"[,.\s](?=\d{3}\b)", "", text) if column == "tokens_per_second" else text
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text.replace(",", "."))):
+            return number
+    raise UserError(f"The {column} of run {row['run']} is {row[column]!r}, which is not a number.")

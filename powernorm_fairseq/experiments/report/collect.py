@@ -38,6 +38,7 @@ def _rows_at(path: Path) -> list[Row]:
         listed = read_csv(path / "runs.csv")
         folders = [path] if (path / RESULT).exists() else sorted(file.parent for file in path.glob(f"*/{RESULT}"))
     source, root = (path, path.parent) if path.is_file() else (path / "runs.csv", path)
+    listed = [{column: (cell or "").strip() for column, cell in row.items()} for row in listed]
     rows = {_checked(row, source)["run"]: row | {"history": History(root / row["run"])} for row in listed}
     for folder in folders:
         row = _checked(read_result(folder) or {}, folder / RESULT)
