@@ -49,7 +49,8 @@ def as_tokens(norm: nn.Module, x: Tensor, padding: Tensor | None) -> Tokens:
 def moment_sums(tokens: Tokens) -> Tensor:
     """n, Σu and Σu²: [3, C], by the norms' own fast pass."""
     tokens = tokens._replace(x=tokens.x.detach(), padding=tokens.padding.detach())  # a compiler guards on a view's base
-    return backends.run(backends.passes_for(tokens.x).moments, [tokens.x, tokens.padding], tokens)[0]
+    chosen = backends.passes_for(tokens.x, training=True)
+    return backends.run(chosen.moments, [tokens.x, tokens.padding], tokens)[0]
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from . import passes
 # Toy models, such as the smoke runs', finish sooner than a compiler would.
 MIN_COMPILED_WIDTH = 128
 MIN_COMPILED_CPU_ELEMENTS = 2**14
+MAX_TOY_TRAINING_ELEMENTS = 2**17  # a narrow model that trains on larger batches is no toy
 
 Result = TypeVar("Result")
 
@@ -34,8 +35,11 @@ def worth_compiling(x: Tensor) -> bool:
     return not torch.compiler.is_compiling() and x.shape[-1] >= MIN_COMPILED_WIDTH and x.dtype != torch.float64
 
 
-def passes_for(x: Tensor) -> ModuleType:
-    if worth_compiling(x) and x.is_cpu and x.numel() >= MIN_COMPILED_CPU_ELEMENTS:
+def passes_for(x: Tensor, training: bool = False) -> ModuleType:
+    if not x.is_cpu or torch.compiler.is_compiling() or x.dtype == torch.float64:
+        return passes
+    wide = x.shape[-1] >= MIN_COMPILED_WIDTH and x.numel() >= MIN_COMPILED_CPU_ELEMENTS
+    if wide or (training and x.numel() > MAX_TOY_TRAINING_ELEMENTS):
         return numba_module(f"{__package__}.cpu_passes") or passes
     return passes
 

@@ -49,7 +49,7 @@ class TrainingPass(torch.autograd.Function):
 
 
 def _forward(layer: "BatchAxisNorm", tokens: Tokens, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-    passes = backends.passes_for(tokens.x)
+    passes = backends.passes_for(tokens.x, training=True)
     sums, factors = passes.moments(tokens)
     batch = Moments.from_sums(_over_batch(layer, sums), layer.updates.dtype)
     center, scale = layer.standardize(batch)
@@ -67,7 +67,7 @@ def _backward(
     sums: Tensor,
     vectors: Tensor,
 ) -> tuple[Tensor, ...]:
-    passes = backends.passes_for(tokens.x)
+    passes = backends.passes_for(tokens.x, training=True)
     center, scale, *moments = vectors.unbind()
     batch = Moments(*moments)
     dy_sums = passes.gradient_sums(tokens, dy, center)
