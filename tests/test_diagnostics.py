@@ -73,6 +73,19 @@ def test_the_shadow_is_what_bn_and_pn_keep_themselves(pairs, tmp_path):
     assert recorded(tmp_path)[4, FINAL, "tid_mean", None] == pytest.approx(float(moved / std.norm()), rel=1e-3)
 
 
+def test_ln_has_the_shadow_that_bn_would_have_on_the_same_input(pairs, tmp_path):
+    def first_layers(norm):
+        flags = f"{TRANSLATION} --norm {norm} --decoder-norm {norm} --lr 0 --checkpoint-activations"
+        trainer, batches = make_trainer(pairs, f"{flags} {recording(tmp_path / norm, 2)}")
+        for number in range(3):
+            trainer.train_step([{}, batches[number], batches[3]])
+            trainer.valid_step(batches[4])
+        shadow = trainer.task.update_hook.recorder.shadow
+        return [tuple(shadow[f"{side}.layers.0.self_attn_layer_norm"]) for side in ("encoder", "decoder")]
+
+    assert_same(first_layers("ln"), first_layers("bn"), 1e-6)
+
+
 def test_an_overflow_and_the_loss_scale_leave_no_trace(pairs, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda.amp, "GradScaler", lambda **options: torch.amp.GradScaler("cpu", **options))
     trainer, batches = make_trainer(pairs, f"{TRANSLATION} --amp --fp16-init-scale 1024 {recording(tmp_path / 'amp')}")

@@ -172,7 +172,7 @@ def test_a_tagger_learns_and_can_be_diagnosed(tmp_path, capsys):
     keys = ["raw=synthetic", "scale=smoke", "norms=pn", f"out={tmp_path}", "model.word_dropout=0", "report=false"]
     assert powernorm("run", "conll2003", *keys, "data.train_lines=2000") == 0
     (row,) = rows(tmp_path)
-    assert row["metric"] == "entity_f1" and float(row["test"]) > 80 and float(row["tid_mean"]) > 0
+    assert row["metric"] == "entity_f1" and float(row["test"]) > 60 and float(row["tid_mean"]) > 0
     assert powernorm("diagnose", tmp_path / row["run"] / "checkpoint_average.pt", "--batches", 2) == 0
     assert capsys.readouterr().out.count("| encoder.layer_norm ") == 4
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..models.stack import LayerStack
-from ..norms import Moments
+from ..norms import BatchAxisNorm, Moments
+from ..norms.training_pass import MOMENT_SUMS
 from .measures import Running
 from .probe import as_tokens, moment_sums, norm_sites, passed_padding
 
@@ -31,8 +32,9 @@ class ShadowStatistics:
         self.pending = torch.zeros_like(self.batch)
         self.running = torch.ones_like(self.batch, dtype=torch.float32)  # μ, σ² and ψ², from 0, 1 and 1
         self.running[0] = 0
-        for name, norm in self.sites.items():
-            norm.register_forward_pre_hook(partial(_take_sums, self.batch[:, self.channels[name]]))
+        self.keeps_sums = {name: norm for name, norm in self.sites.items() if isinstance(norm, BatchAxisNorm)}
+        for name in self.sites.keys() - self.keeps_sums.keys():
+            self.sites[name].register_forward_pre_hook(partial(_take_sums, self.batch[:, self.channels[name]]))
 
     def __getitem__(self, name: str) -> Running:
         return Running(*self.running[:, self.channels[name]])
@@ -47,7 +49,9 @@ class ShadowStatistics:
         self.batch.zero_()
 
     def commit(self) -> None:
-        """A norm that layer drop skipped, or that saw something non-finite, stands still."""
+        """Before the norms commit their own sums. One that layer drop skipped, or that overflowed, stands still."""
+        for name, norm in self.keeps_sums.items():
+            self.pending[:, self.channels[name]] = norm.pending[MOMENT_SUMS]
         update = torch.stack(Moments.from_sums(self.pending, torch.float32)[1:])
         moved = update if self.is_blank else self.running.lerp(update, self.momentum)
         self.is_blank = False

@@ -62,9 +62,9 @@ class UpdateHook:
         self.stock_optimizer_step(optimizer, model=model, update_num=update_num)
         # --amp comes here after an overflow too. It then skips the step and lowers the scale.
         if self.updates is not None and _loss_scale(optimizer) >= scale:
-            penalty = self.updates.commit()
             if self.recorder:
                 self.recorder.commit(update_num + 1)
+            penalty = self.updates.commit()
             if any(isinstance(layer, RegularizedBatchNorm) for layer in self.updates.layers):
                 metrics.log_scalar("rbn_penalty", penalty, priority=150, round=4)
 
