@@ -22,12 +22,12 @@ from ..experiments.run import Run
 from .contenders import planned, with_settings
 from .measure import Comparison
 
-ROUNDS = {"cpu": 40, "paper": 3}
+ROUNDS = {"cpu": 30, "paper": 3}
 
 
 def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
     for scale, rounds in ROUNDS.items():
-        run = planned(corpus, [*keys, f"scale={scale}", "norms=pn"])
+        run = planned(corpus, [*keys, f"scale={scale}", "norms=ln"])  # the dearest: its shadow needs a pass of its own
         with tempfile.TemporaryDirectory() as folder:
             plain, recording = (_trainer(with_settings(run, {"model.diagnostics": on}), folder) for on in (False, True))
             batches = itertools.cycle(plain.get_train_iterator(epoch=1).next_epoch_itr(shuffle=True))
@@ -53,8 +53,8 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
         yield Comparison(
             f"diagnostics, {corpus} {'paper' if scale == 'paper' else 'cpu-scale'} model",
             "ms",
-            "pn, recording",
-            "pn",
+            "ln, recording",
+            "ln",
             1000 * without * ratio,
             1000 * without,
             None,
