@@ -14,7 +14,8 @@ class Figure(NamedTuple):
 
 SHEN, WANG = "Shen", "Wang"
 SOURCES = {
-    SHEN: "Shen: Shen et al. (2020), from their abstract and released checkpoint; PN − BN is from secondary summaries.",
+    SHEN: "Shen: Shen et al. (2020), from their abstract and released checkpoint. A signed figure is PN's difference "
+    "from the norm named; that from BN is from secondary summaries.",
     WANG: "Wang: Wang et al. (2022), from secondary summaries.",
 }
 DIFFERS = "† Their scale, data or model differs from these runs', so compare directions at most."

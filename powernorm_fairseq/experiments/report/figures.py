@@ -116,7 +116,7 @@ def _learning_curves(norms: list[Norm]) -> Iterator[Plot]:
         panel.set(title=title, xlabel="update")
     reading = (
         "A line for each seed; one that stops short diverged or is unfinished. Judge by the validation loss: in a "
-        "decoder, a batch's statistics include later tokens, which flatters a batch-axis norm's training loss."
+        "decoder, a batch's statistics include later tokens, which can flatter a batch-axis norm's training loss."
     )
     yield Plot("curves", "Learning curves", reading, figure)
 
