@@ -86,6 +86,14 @@ def test_unlike_runs_are_neither_paired_nor_shown_alike():
     assert DIFFERENCE not in table.header and [line[:2] for line in table.cells] == [["ln", "fp32"], ["pn", "bf16"]]
 
 
+def test_runs_of_another_release_are_no_point_of_a_sweep(tmp_path):
+    runs = seeds("ln", LN, commit="v1") + seeds("ln", LN, commit="v2", comparison="d", settings='{"a.b": 1}')
+    records.add_to_csv(tmp_path / "runs.csv", runs)
+    assert powernorm("report", tmp_path) == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "<td>default</td><td>v1</td>" in page and "Sweep" not in page
+
+
 def test_published_figures_are_marked_unless_the_run_is_the_papers():
     (run,) = seeds("pn", [35], corpus="iwslt14", recipe="iwslt14", scale="paper")
     assert published(run)[0] == "35.87; LN +0.4; BN +1.5 (Shen, pre-norm)"

@@ -77,7 +77,7 @@ def _table(rows: list[Row]) -> Table:
     comparisons = grouped(rows, "comparison")
     lines = [
         Line(seeds, [row for row in comparison if row["norm"] == BASELINE], setting)
-        for comparison, setting in zip(comparisons, _settings([runs[0] for runs in comparisons]), strict=True)
+        for comparison, setting in zip(comparisons, _settings(comparisons), strict=True)
         for seeds in grouped(comparison, "norm")
     ]
     differences = [line.difference for line in lines]
@@ -107,11 +107,15 @@ def _table(rows: list[Row]) -> Table:
     return Table(title, header, [[line.get(name, "") for name in header] for line in cells], notes, lines)
 
 
-def _settings(firsts: list[Row]) -> list[dict[str, str]]:
+def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
     """For each comparison, the keys that were swept. If those leave two alike, their precision, then their hash."""
+    firsts = [rows[0] for rows in comparisons]
     given = [json.loads(row["settings"]) for row in firsts]
     swept = [key for key in {key: 0 for keys in given for key in keys} if len({str(g.get(key)) for g in given}) > 1]
     found = [{key: str(keys.get(key, "default")) for key in swept} for keys in given]
+    commits = [sorted({row.get("commit") or "" for row in rows}) for rows in comparisons]
+    if not set(commits[0]).intersection(*commits):  # the recipe itself may have changed in between
+        found = [setting | {"commit": own[0]} for setting, own in zip(found, commits, strict=True)]
     for column in ("precision", "comparison"):
         if len(set(map(str, found))) < len(found) and len({row[column] for row in firsts}) > 1:
             found = [setting | {column: str(row[column])} for setting, row in zip(found, firsts, strict=True)]
