@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from powernorm_fairseq import hardware
 from powernorm_fairseq.models import dropout
+from powernorm_fairseq.norms import backends
 from powernorm_fairseq.norms.registry import norm_name
 
 STOCK_TRANSLATION = TRANSLATION.replace("transformer_pn", "transformer")
@@ -179,7 +180,7 @@ def test_a_checkpoint_of_another_norm_is_refused(pairs, stored, loading, message
 
 @pytest.mark.parametrize("rate", [0.1, 0.3])
 def test_fast_dropout(rate):
-    module, count = dropout.Dropout(rate), 4 * dropout.MIN_COMPILED_ELEMENTS
+    module, count = dropout.Dropout(rate), 2**20
     x, residual = (torch.ones(count // 512, 512, requires_grad=True) for _ in range(2))
     torch.manual_seed(0)
     y, later = module(x, residual), module(x)
@@ -200,9 +201,15 @@ def test_fast_dropout(rate):
     assert_same(module(x, residual), y)
 
 
+@pytest.mark.parametrize(("shape", "fast"), [((56, 30, 128), True), ((2, 128, 192), True), ((16, 32, 64), False)])
+def test_fast_dropout_serves_the_cpu_recipes_batches_but_not_smoke_runs(shape, fast):
+    y = dropout.Dropout(0.1)(torch.ones(shape, requires_grad=True))
+    assert ("Seeded" in y.grad_fn.name()) == fast
+
+
 @pytest.mark.parametrize("flags", ["", "--placement post", "--checkpoint-activations", "--activation-fn gelu"])
 def test_dropout_in_place_changes_no_gradient(pairs, monkeypatch, flags):
-    monkeypatch.setattr(dropout, "MIN_COMPILED_ELEMENTS", 1)
+    monkeypatch.setattr(backends, "MAX_TOY_TRAINING_ELEMENTS", 0)
     flags = f"{TRANSLATION} {flags} --dropout 0.3 --attention-dropout 0.1 --activation-dropout 0.1"
     in_place = state(train(pairs, flags))
     forward = dropout.Dropout.forward

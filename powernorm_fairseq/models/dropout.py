@@ -7,9 +7,7 @@ import torch.nn.functional as F
 from fairseq.modules import FairseqDropout
 from torch import Tensor
 
-from ..norms.backends import numba_module
-
-MIN_COMPILED_ELEMENTS = 2**18  # toy models finish sooner than the compiler would
+from ..norms.backends import cpu_loops
 
 
 class Dropout(FairseqDropout):
@@ -25,16 +23,11 @@ class Dropout(FairseqDropout):
 
     def forward(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
         """residual + dropout(x). With `overwrite` it may take x's memory, so nothing else may need x."""
-        if self.rate and _suits_loop(x) and (loop := numba_module(f"{__package__}.cpu_dropout")):
+        if self.rate and (loop := cpu_loops(f"{__package__}.cpu_dropout", x, training=True)):
             # The seed comes from PyTorch's generator, so seeding, resuming and recomputation all repeat the mask.
             return _SeededDropout.apply(loop.dropout, x, residual, self.p, int(torch.randint(2**62, ())), overwrite)
         x = F.dropout(x, self.p) if self.rate else x
         return x if residual is None else residual + x
-
-
-def _suits_loop(x: Tensor) -> bool:
-    large = not torch.compiler.is_compiling() and x.numel() >= MIN_COMPILED_ELEMENTS
-    return large and x.is_cpu and x.dtype != torch.float64
 
 
 class _SeededDropout(torch.autograd.Function):

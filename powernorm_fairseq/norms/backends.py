@@ -30,18 +30,23 @@ def numba_module(name: str) -> ModuleType | None:
         return None
 
 
-def worth_compiling(x: Tensor) -> bool:
+def worth_compiling(x: Tensor, training: bool = False) -> bool:
     """Not under someone else's `torch.compile`, which should see plain PyTorch and fuse it with the rest."""
-    return not torch.compiler.is_compiling() and x.shape[-1] >= MIN_COMPILED_WIDTH and x.dtype != torch.float64
+    if torch.compiler.is_compiling() or x.dtype == torch.float64:
+        return False
+    wide = x.shape[-1] >= MIN_COMPILED_WIDTH
+    if not x.is_cpu:
+        return wide
+    return (wide and x.numel() >= MIN_COMPILED_CPU_ELEMENTS) or (training and x.numel() > MAX_TOY_TRAINING_ELEMENTS)
+
+
+def cpu_loops(module: str, x: Tensor, training: bool) -> ModuleType | None:
+    """A module of Numba loops, if x is for them and they can run."""
+    return numba_module(module) if x.is_cpu and worth_compiling(x, training) else None
 
 
 def passes_for(x: Tensor, training: bool = False) -> ModuleType:
-    if not x.is_cpu or torch.compiler.is_compiling() or x.dtype == torch.float64:
-        return passes
-    wide = x.shape[-1] >= MIN_COMPILED_WIDTH and x.numel() >= MIN_COMPILED_CPU_ELEMENTS
-    if wide or (training and x.numel() > MAX_TOY_TRAINING_ELEMENTS):
-        return numba_module(f"{__package__}.cpu_passes") or passes
-    return passes
+    return cpu_loops(f"{__package__}.cpu_passes", x, training) or passes
 
 
 class FusedOnGpu:
