@@ -80,6 +80,40 @@ def test_a_sweep_is_one_table_and_a_diverged_run_a_row_of_it(lm, tmp_path, capsy
     )
 
 
+def trainings(out):
+    """How many of the runs were trained, since a copied log has the same times as its original."""
+    return len({path.read_text() for path in Path(out).glob("*/train.log")})
+
+
+def test_an_ablation_trains_only_the_norms_that_it_changes(lm, tmp_path):
+    assert powernorm(*lm, "norms=[ln,pn]", "model.norm_backward=released,none") == 0
+    ln, pn, same_ln, ablated = rows(tmp_path)
+    assert trainings(tmp_path) == 3 and ablated["test"] != pn["test"]
+    assert [same_ln[key] for key in ("test", "updates", "tid_mean")] == [
+        ln[key] for key in ("test", "updates", "tid_mean")
+    ]
+    assert powernorm(*lm, "norms=ln", "model.norm_eps=0.1") == 0  # which LN does take
+    assert powernorm(*lm, "norms=ln", "model.norm_momentum=0.5") == 0  # which its diagnostics take
+    assert powernorm(*lm, "norms=ln", "data.subwords=110") == 0
+    assert trainings(tmp_path) == 6
+    for path in tmp_path.glob("*/checkpoint_average.pt"):
+        path.unlink()
+    assert powernorm(*lm, "norms=ln", "model.norm_backward=paper") == 0
+    assert trainings(tmp_path) == 7 and rows(tmp_path)[-1]["test"] == ln["test"]
+
+
+@pytest.mark.parametrize("key", ["generation.beam=1", "model.norm_eval_batch_stats=true"])
+def test_another_way_of_scoring_reuses_the_model_and_gives_what_training_anew_does(small_corpus, tmp_path, key):
+    def scored(out, *keys):
+        own_text = ["translation", f"raw={small_corpus}", "source=src", "target=tgt", f"out={tmp_path / out}"]
+        assert powernorm("run", *own_text, *QUICK, "norms=bn", *keys) == 0
+        log = tmp_path / out / rows(tmp_path / out)[-1]["run"] / "test.log"
+        return re.findall(r"^H-.*", log.read_text(), re.MULTILINE)  # with each translation's score
+
+    assert scored("both") != scored("both", key) == scored("alone", key)
+    assert trainings(tmp_path / "both") == 1
+
+
 def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):
     for _ in range(2):
         assert powernorm(*lm, "dataset.train_subset=missing") == 1

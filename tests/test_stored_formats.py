@@ -6,7 +6,8 @@ import pytest
 
 from powernorm_fairseq.data_prep.prepared import Prepared
 from powernorm_fairseq.errors import UserError
-from powernorm_fairseq.experiments import plan, recipe, records
+from powernorm_fairseq.experiments import recipe, records
+from powernorm_fairseq.experiments.identity import identity
 from powernorm_fairseq.norms import build_norm
 
 STATE = {
@@ -31,7 +32,7 @@ def test_a_format_1_corpus_and_the_name_of_a_run_on_it(tmp_path):
     names |= {"optimizer": "adam", "lr_scheduler": "fixed"}
     settings = {f"{group}._name": name for group, name in names.items()}
     settings |= {"common.user_dir": str(recipe.PACKAGE), "common.seed": 2, "model.placement": "pre"}
-    assert plan._identity(settings, Prepared.load(tmp_path)) == "7771f89f03"
+    assert identity(settings, Prepared.load(tmp_path)) == "7771f89f03"
 
 
 def test_results_of_format_1_are_read_and_newer_ones_refused(tmp_path):

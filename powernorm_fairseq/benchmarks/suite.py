@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from .. import hardware
 from ..experiments.execute import commit
-from ..experiments.files import replacing
+from ..experiments.files import csv_text, write_text
 from ..experiments.request import one_of
 from . import decoding, layers, preparation, recording, training
 from .measure import Comparison
@@ -50,10 +50,7 @@ def run_benchmarks(parts: list[str], raw: dict[str, str | None], runs: Path, out
             print(f"{row.work}: {row.ours} is {row.speedup:.2f}× as fast as {row.peer}", flush=True)
             measured.append(_record(row) | machine)
             records[_key(measured[-1])] = measured[-1]
-            with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-                writer = csv.DictWriter(file, list(measured[-1]), extrasaction="ignore", lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(records.values())
+            write_text(path, csv_text(list(records.values())))
     print(f"\n{markdown(measured)}\n\nWritten to {path}.")
 
 

@@ -1,6 +1,5 @@
 """`powernorm diagnose`: a checkpoint's statistics at several batch sizes, as a table and a file."""
 
-import csv
 import logging
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from tqdm import tqdm
 
 from ..diagnostics.stability import stability
 from ..errors import UserError
-from .files import replacing
+from .files import csv_text, write_text
 from .replay import Replay
 
 SHOWN = ("tid_mean", "tid_std", "tid_power")
@@ -32,19 +31,17 @@ def diagnose(replay: Replay, sizes: list[int], batches: int, output: Path | None
         found[size] = stability(replay.model, criterion, shown)
 
     lines = [
-        [layer, size, *(found[size][layer][name] for name in SHOWN)]
-        for layer in dict.fromkeys(layer for layers in found.values() for layer in layers)
-        for size in found
-        if layer in found[size]
+        [layer, size, *(found[size][layer][name] for name in SHOWN)] for layer in found[sizes[0]] for size in found
     ]
     print(tabulate(lines, ["layer", "batch tokens", *SHOWN], "github", floatfmt=".4f"))
     print("\nHow far a batch's μ, σ and ψ lie from their means over batches, relative to σ or ψ. Smaller is steadier.")
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(output) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["batch_tokens", "layer", "measure", "value"])
-            for size, layers in found.items():
-                for layer, values in layers.items():
-                    writer.writerows([size, layer, name, f"{value:.5g}"] for name, value in values.items())
+        measures = [
+            {"batch_tokens": size, "layer": layer, "measure": name, "value": f"{value:.5g}"}
+            for size, layers in found.items()
+            for layer, values in layers.items()
+            for name, value in values.items()
+        ]
+        write_text(output, csv_text(measures))
         print(f"Every measure is in {output}.")

@@ -20,6 +20,7 @@ from .metrics import METRICS, IncompleteOutput
 from .process import CommandFailed, run_fairseq
 from .records import DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
 from .run import Run, short_path
+from .twins import borrow_training
 
 FIRST_START_ONLY = ("checkpoint.restore_file", "checkpoint.reset_")
 
@@ -64,8 +65,8 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
 
     record()
     try:
-        saved = _train(run, rank)
-        row |= {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
+        saved, origin = _train(run, rank)
+        row |= origin | {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
         if not run.model_file.exists():  # if it does, its checkpoints may have been pruned
             average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
         row |= _scores(run) | History(run.folder).summary()
@@ -91,20 +92,23 @@ def _share_saved(run: Run, saved: list[checkpoints.Checkpoint]) -> float:
     return progress.share_done(run, saved[-1].updates, saved[-1].epochs) if saved else 0
 
 
-def _train(run: Run, rank: Rank | None) -> list[checkpoints.Checkpoint]:
+def _train(run: Run, rank: Rank | None) -> tuple[list[checkpoints.Checkpoint], Row]:
+    """Returns the checkpoints and, if they are a twin's, the columns that say where they were trained."""
     saved, log = checkpoints.intact(run.folder), run.folder / "train.log"
     checkpoints.restore_last(run.folder, saved)
-    if not _is_trained(run, saved):
-        run.model_file.unlink(missing_ok=True)
-        write_text(run.folder / "commands.sh", "".join(f"{line}\n" for line in command_lines(run)))
+    if _is_trained(run, saved):
+        return saved, {}
+    run.model_file.unlink(missing_ok=True)
+    write_text(run.folder / "commands.sh", "".join(f"{line}\n" for line in command_lines(run)))
+    others_wait = rank is not None and run.processes > 1
+    if not (origin := {} if others_wait else borrow_training(run)):
         with progress.bar(f"{run.title}, training", 1, _share_saved(run, saved)) as shown:
             commands = _train_commands(run, rank)
             run_fairseq(commands, log, lambda line: progress.follow_training(run, shown, line), run.gpu)
-        saved = checkpoints.intact(run.folder)
-        if not saved:
-            raise CommandFailed("fairseq ended without saving a checkpoint", log)
-        (run.folder / ".trained").touch()  # patience or a time limit may have ended it short of its limits
-    return saved
+    if not (saved := checkpoints.intact(run.folder)):
+        raise CommandFailed("fairseq ended without saving a checkpoint", log)
+    (run.folder / ".trained").touch()  # patience or a time limit may have ended it short of its limits
+    return saved, origin
 
 
 def _train_commands(run: Run, rank: Rank | None) -> list[list[str]]:

@@ -52,7 +52,7 @@ class History:
         """The columns of runs.csv that come from here."""
         rates = self.curve("wps").values()
         row: Row = {"tokens_per_second": round(statistics.median(rates))} if rates else {}
-        for measure in ("tid_mean", "tid_std"):
+        for measure in ("tid_mean", "tid_std", "tid_power"):
             if means := self.late_means(measure):
                 row[measure] = round(sum(means.values()) / len(means), 5)
         return row

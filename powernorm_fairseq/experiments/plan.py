@@ -1,6 +1,5 @@
 """From a request to the runs that it asks for. Whatever can be refused is refused here, before any training."""
 
-import hashlib
 import itertools
 import json
 import shlex
@@ -17,25 +16,14 @@ from fairseq.data import Dictionary
 from .. import hardware
 from ..data_prep.corpus import DataOptions
 from ..data_prep.pipeline import prepare
-from ..data_prep.prepared import Prepared, fingerprint, is_data_bin
+from ..data_prep.prepared import Prepared, is_data_bin
 from ..errors import UserError
 from ..norms import PowerNorm
 from . import recipe
+from .identity import identity, ignored_in_training
 from .recipe import WORLD_SIZE, Settings
 from .request import Request
 from .run import Run
-
-# These change how a run is carried out or logged, but not its result, so they are no part of its identity.
-INCIDENTAL = (
-    "task.data",
-    "common.user_dir",
-    "common.log_",
-    "common.tensorboard_logdir",
-    "common.wandb_project",
-    "dataset.num_workers",
-    "model.diagnostics",
-    "distributed_training.distributed_backend",
-)
 
 
 @dataclass(frozen=True)
@@ -86,7 +74,7 @@ def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
     swept = [key for key in request.fairseq if len({str(variant.overrides[key]) for variant in planned}) > 1]
     for seed, variant in itertools.product(request.seeds, planned):
         settings = _for_data(variant.settings, data) | {"common.seed": seed}
-        name = f"{variant.norm}-seed{seed}-{_identity(settings, data)}"
+        name = f"{variant.norm}-seed{seed}-{identity(settings, data)}"
         row = {
             "corpus": data.label,
             "recipe": request.corpus.name,
@@ -97,13 +85,14 @@ def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
             "metric": data.metrics[0],
             "settings": json.dumps(variant.overrides | {f"data.{k}": v for k, v in request.data.items()}),
             "precision": _precision(settings),
-            "comparison": _identity(_settings(request, "ln", variant.overrides), data),
+            "comparison": identity(_settings(request, "ln", variant.overrides), data),
             "run": name,
             "command": _repeating_command(request, variant, seed),
         }
         title = " ".join([variant.norm, f"seed {seed}", *(f"{key}={variant.overrides[key]}" for key in swept)])
         folder = request.out.absolute() / name
-        found[name] = Run(folder, data, settings, uses_gpu(request), variant.norm_warmup, row, title)
+        ignored = ignored_in_training(settings)
+        found[name] = Run(folder, data, settings, uses_gpu(request), variant.norm_warmup, ignored, row, title)
     return list(found.values())
 
 
@@ -181,14 +170,6 @@ def _check_model(settings: Settings) -> int:
     except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
     return max((layer.warmup for layer in model.modules() if isinstance(layer, PowerNorm)), default=0)
-
-
-def _identity(settings: Settings, data: Prepared) -> str:
-    """Defaults are left out, so that an option added in a later release makes no finished run look new."""
-    deciding = {key: value for key, value in recipe.changed(settings).items() if not key.startswith(INCIDENTAL)}
-    if settings["common.user_dir"] != str(recipe.PACKAGE):  # a user's own norm may have been edited
-        deciding["code"] = fingerprint(sorted(Path(settings["common.user_dir"]).rglob("*.py")))
-    return hashlib.sha256(json.dumps([deciding, data.fingerprint], sort_keys=True).encode()).hexdigest()[:10]
 
 
 def _precision(settings: Settings) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from ..errors import UserError
-from .files import write_text
+from .files import csv_text, write_text
 
 Row = dict[str, Any]
 
@@ -36,6 +36,7 @@ COLUMNS = (
     "tokens_per_second",
     "tid_mean",
     "tid_std",
+    "tid_power",
     "precision",
     "hardware",
     "commit",
@@ -52,9 +53,12 @@ COLUMNS = (
 
 
 def read_result(folder: Path) -> Row | None:
+    return read_stored(folder)[0] if (folder / RESULT).exists() else None
+
+
+def read_stored(folder: Path) -> tuple[Row, dict[str, Any]]:
+    """A run's row and its settings."""
     path = folder / RESULT
-    if not path.exists():
-        return None
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         version, row = content["format"], content["row"]
@@ -62,7 +66,7 @@ def read_result(folder: Path) -> Row | None:
         raise UserError(f"{path} is damaged: delete it, and the run will be scored again.") from None
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, from a newer release than this one, which reads {FORMAT}.")
-    return row
+    return row, content.get("settings", {})
 
 
 def read_csv(path: Path) -> list[Row]:
@@ -91,12 +95,7 @@ def add_to_csv(path: Path, new: list[Row]) -> None:
             if row["run"] not in by_run:
                 rows.append(by_run.setdefault(row["run"], {}))
             by_run[row["run"]].update({column: row.get(column) for column in COLUMNS})
-        text = io.StringIO()
-        columns = list(dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)]))
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        write_text(path, text.getvalue())
+        write_text(path, csv_text(rows, first=COLUMNS))
 
 
 def grouped(rows: Iterable[Row], *columns: str) -> list[list[Row]]:

@@ -9,6 +9,7 @@ from ..data_prep import CORPORA
 from ..data_prep.kinds import KINDS
 from ..data_prep.prepared import Prepared
 from . import recipe
+from .identity import EVAL_BATCH_STATS
 from .recipe import Settings
 
 TRAINING_GROUPS = [group for group in (*recipe.NAME_FLAGS, *recipe.PLAIN_GROUPS) if group != "generation"]
@@ -27,6 +28,7 @@ class Run:
     settings: Settings
     gpu: bool
     norm_warmup: int  # PowerNorm's, in updates; 0 for other norms
+    ignored_in_training: frozenset[str]  # keys of the settings
     row: dict[str, Any]  # the columns of runs.csv that are known beforehand
     title: str
 
@@ -47,12 +49,14 @@ class Run:
         return self.folder / "checkpoint_average.pt"
 
     def train_command(self, save_dir: Path | None = None) -> list[str]:
-        flags = recipe.flags({**self.settings, "common.user_dir": None}, TRAINING_GROUPS)
+        flags = recipe.flags({**self.settings, "common.user_dir": None, EVAL_BATCH_STATS: None}, TRAINING_GROUPS)
         return ["fairseq-train", *self._common(), *flags, "--save-dir", short_path(save_dir or self.folder)]
 
     def evaluate_command(self, split: str, model_file: Path | None = None) -> list[str]:
         common = [*self._common(), "--path", short_path(model_file or self.model_file), "--gen-subset", split]
         common += ["--distributed-world-size", "1", "--num-workers", "0", *["--cpu"] * (not self.gpu)]
+        if self[EVAL_BATCH_STATS]:
+            common += ["--model-overrides", str({EVAL_BATCH_STATS.removeprefix("model."): True})]
         task = recipe.flags({k: v for k, v in self.settings.items() if "eval_bleu" not in k}, ["task"])
         command, *own = KINDS[CORPORA[self.row["recipe"]].kind].score_with
         search = recipe.flags(self.settings, ["generation"]) if command == "fairseq-generate" else []

@@ -1,7 +1,5 @@
 """Tables as Markdown, LaTeX and CSV. In each, what a user typed stays text."""
 
-import csv
-import io
 import re
 import statistics
 from collections.abc import Callable
@@ -9,6 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from .files import csv_text
 from .published import published
 from .records import numbers
 from .tables import Bold, Line, Table
@@ -66,11 +65,7 @@ def _rows(table: Table, text: Callable[[str], str], bold: str) -> list[list[str]
 def spreadsheet(tables: list[Table]) -> str:
     """All tables as one, with a column for each number."""
     lines = [_values(line) for table in tables for line in table.lines]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(lines[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: _inert(value) for name, value in line.items()} for line in lines)
-    return text.getvalue()
+    return csv_text([{name: _inert(value) for name, value in line.items()} for line in lines])
 
 
 def _values(line: Line) -> dict[str, Any]:

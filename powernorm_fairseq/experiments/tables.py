@@ -4,6 +4,7 @@ import json
 import statistics
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from .evidence import Difference, paired_difference, survive_holm
@@ -40,7 +41,7 @@ class Line:
     def norm(self) -> str:
         return self.seeds[0]["norm"]
 
-    @property
+    @cached_property
     def difference(self) -> Difference | None:
         ours, theirs = (
             {str(row["seed"]): score for row in rows for score in numbers([row], "test")}
