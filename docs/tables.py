@@ -1,47 +1,89 @@
-"""Fill in the tables of the README and docs from the CSV files in results/: `python docs/tables.py`.
+"""Fill in the tables of the README and docs from the CSV files in results/: `python docs/tables.py [OUT ...]`.
 
-A table stands between `<!-- table FILE PATTERN -->` and `<!-- end -->`, and shows the rows that match PATTERN.
-As FILE, `tid` sums up the same rows of runs.csv another way.
+The runs in each OUT, a folder that `powernorm run` wrote, are first added to results/runs.csv.
+A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`, and shows the rows that match PATTERN.
+KIND is a benchmark's file, or one of the ways to sum up runs.csv that SUMMARIES lists.
 """
 
 import re
 import statistics
+import sys
 from pathlib import Path
 
+from scipy import special
 from tabulate import tabulate
 
 from powernorm_fairseq.benchmarks import suite
-from powernorm_fairseq.experiments import records, table_formats, tables
+from powernorm_fairseq.experiments import evidence, records, table_formats
 from powernorm_fairseq.experiments.metrics import METRICS
+from powernorm_fairseq.experiments.report.collect import collect
+from powernorm_fairseq.experiments.tables import Line, Table, difference_cell, mark_supported, tables
 
 ROOT = Path(__file__).parents[1]
+RUNS = ROOT / "results" / "runs.csv"
 PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-
-def render(name: str, pattern: str) -> str:
-    path = ROOT / "results" / ("runs.csv" if name == "tid" else name)
-    if name.startswith("bench"):
-        return suite.markdown([row for row in suite.read_records(path) if re.search(pattern, row["work"])])
-    rows = [row for row in records.read_csv(path) if re.search(pattern, f"{row['command']} on {row['hardware']}")]
-    found = tables.tables(rows)
-    return tid_table(found) if name == "tid" else "\n\n".join(map(table_formats.markdown, found))
+# The pairs of norms that the claims turn on.
+CONTRASTS = [("bn", "ln"), ("pn_v", "bn_scaled"), ("pn", "pn_v"), ("pn", "ln"), ("rbn", "bn"), ("rms", "ln")]
+POWER = 0.8
 
 
-def tid_table(found: list[tables.Table]) -> str:
-    """BN's and RBN's TID, beside how much worse than LN they are: in errors, 100 − F1 or perplexity."""
+def scores(found: list[Table]) -> str:
+    return "\n\n".join(map(table_formats.markdown, found))
+
+
+def contrasts(found: list[Table]) -> str:
+    """Each pair of norms on each corpus that has both. Holm's correction is over one pair's corpora."""
+    cells = []
+    for norm, other in CONTRASTS:
+        seeds = [{line.norm: line.seeds for line in table.lines} for table in found]
+        lines = [Line(runs[norm], runs[other], {}) for runs in seeds if norm in runs and other in runs]
+        mark_supported(lines)
+        for line in lines:
+            first, difference, cell = line.seeds[0], line.difference, difference_cell(line)
+            metric = METRICS[first["metric"]]
+            ahead = norm if (difference.mean < 0) == metric.lower_is_better else other
+            cell = f"**{cell}**" if line.supported else cell
+            corpus = f"{first['recipe']}, {metric.title}"
+            cells.append([f"{norm} − {other}", corpus, cell, ahead, f"{detectable(difference):.2f}"])
+    header = ["norms", "test set", "difference (95% interval)", "ahead", "detectable"]
+    return tabulate(cells, header, "github", disable_numparse=True)
+
+
+def detectable(difference: evidence.Difference) -> float:
+    """The smallest true difference that a paired t-test finds with probability POWER, at this spread of seeds."""
+    critical = special.stdtrit(difference.pairs - 1, 1 - evidence.LEVEL / 2)
+    return special.nctdtrinc(difference.pairs - 1, 1 - POWER, critical) * difference.margin / critical
+
+
+def tid(found: list[Table]) -> str:
+    """Each norm's TID, beside how much worse than LN it is: in perplexity, BLEU, errors or 100 − F1."""
 
     def mean(rows: list[records.Row], column: str) -> float:
         return statistics.mean(records.numbers(rows, column))
 
     cells = []
-    for line in (line for table in found for line in table.lines if line.norm in ("bn", "rbn")):
+    for line in (line for table in found for line in table.lines if line.norm != "ln"):
         first, baseline, difference = line.seeds[0], mean(line.baseline, "test"), line.difference
-        percent = 100 / baseline if METRICS[first["metric"]].lower_is_better else -100 / (100 - baseline)
-        tids = (f"{mean(line.seeds, column):.3f}" for column in ("tid_mean", "tid_std"))
-        margin = f" ± {abs(difference.margin * percent):.1f}" if difference.margin else ""
-        cells.append([first["corpus"], line.norm, *tids, f"{difference.mean * percent:+.1f}{margin}".replace("-", "−")])
-    header = ["corpus", "norm", "TID of μ", "TID of σ", "worse than LN by (%, 95% interval)"]
+        whole = 100 - baseline if first["metric"] in ("accuracy", "entity_f1") else baseline
+        percent = 100 / whole * (1 if METRICS[first["metric"]].lower_is_better else -1)
+        tids = (f"{mean(line.seeds, column):.3f}" for column in ("tid_mean", "tid_std", "tid_power"))
+        margin = f" ± {abs(difference.margin * percent):.1f}" if difference.margin else " (one seed)"
+        cells.append([first["recipe"], line.norm, *tids, f"{difference.mean * percent:+.1f}{margin}".replace("-", "−")])
+    header = ["corpus", "norm", "TID of μ", "TID of σ", "TID of ψ", "worse than LN by (%, 95% interval)"]
     return tabulate(cells, header, "github", disable_numparse=True)
+
+
+SUMMARIES = {"scores": scores, "contrasts": contrasts, "tid": tid}
+
+
+def render(kind: str, pattern: str) -> str:
+    if kind not in SUMMARIES:
+        rows = suite.read_records(RUNS.with_name(kind))
+        return suite.markdown([row for row in rows if re.search(pattern, row["work"])])
+    rows = [row for row in records.read_csv(RUNS) if re.search(pattern, f"{row['command']} on {row['hardware']}")]
+    # The runs shared their machines, so their rates would mislead.
+    return SUMMARIES[kind](tables([row | {"tokens_per_second": None} for row in rows]))
 
 
 def filled(page: str) -> str:
@@ -50,5 +92,8 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
+    records.add_to_csv(
+        RUNS, [row for row in collect([*map(Path, sys.argv[1:])]) if row["status"] != records.UNFINISHED]
+    )
     for path in PAGES:
         path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")

@@ -3,10 +3,13 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from drivers import TRANSLATION, train
+from scipy import stats
 
 from powernorm_fairseq.diagnostics import log_file
+from powernorm_fairseq.experiments.evidence import paired_difference
 from powernorm_fairseq.models.config import TranslationConfig
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +23,13 @@ def test_tables_are_those_of_the_csv_files_and_links_lead_somewhere(path):
     assert not re.search(r"-->\s*<!-- end", page), "a table has no rows"
     for target in re.findall(r"\]\((?!http)([^)#]+)", page):
         assert (path.parent / target).exists()
+
+
+@pytest.mark.parametrize("differences", [[-1, 0, 1], [4, 4.5, 7, 3, 5]])
+def test_a_detectable_difference_is_detected_four_times_in_five(differences):
+    effect = TABLES["detectable"](paired_difference(differences))
+    trials = np.random.default_rng(0).normal(effect, np.std(differences, ddof=1), (20_000, len(differences)))
+    assert np.mean(stats.ttest_1samp(trials, 0, axis=1).pvalue < 0.05) == pytest.approx(0.8, abs=0.01)
 
 
 def test_every_norm_flag_is_documented():

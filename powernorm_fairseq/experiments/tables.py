@@ -81,13 +81,8 @@ def _table(rows: list[Row]) -> Table:
         for comparison, setting in zip(comparisons, _settings(comparisons), strict=True)
         for seeds in grouped(comparison, "norm")
     ]
+    mark_supported(lines)
     differences = [line.difference for line in lines]
-    for line, significant in zip(lines, survive_holm([d and d.p for d in differences]), strict=True):
-        # Leaving out a diverged seed would flatter its norm.
-        line.supported = (
-            significant and line.all_paired and all(row["status"] == OK for row in line.seeds + line.baseline)
-        )
-
     cells = [_cells(line) for line in lines]
     header = [
         name for name in dict.fromkeys(name for line in cells for name in line) if any(c.get(name) for c in cells)
@@ -108,6 +103,15 @@ def _table(rows: list[Row]) -> Table:
     return Table(title, header, [[line.get(name, "") for name in header] for line in cells], notes, lines)
 
 
+def mark_supported(lines: list[Line]) -> None:
+    p_values = [line.difference and line.difference.p for line in lines]
+    for line, significant in zip(lines, survive_holm(p_values), strict=True):
+        # Leaving out a diverged seed would flatter its norm.
+        line.supported = (
+            significant and line.all_paired and all(row["status"] == OK for row in line.seeds + line.baseline)
+        )
+
+
 def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
     """For each comparison, the keys that were swept. If those leave two alike, their precision, then their hash."""
     firsts = [rows[0] for rows in comparisons]
@@ -124,7 +128,7 @@ def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
 
 
 def _cells(line: Line) -> dict[str, Any]:
-    seeds, difference = line.seeds, _difference(line)
+    seeds, difference = line.seeds, difference_cell(line)
     second = next((row["second_metric"] for row in seeds if row.get("second_metric")), None)
     rates = numbers(seeds, "tokens_per_second")
     return {
@@ -148,7 +152,7 @@ def _mean(values: list[float]) -> str:
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
 
 
-def _difference(line: Line) -> str:
+def difference_cell(line: Line) -> str:
     if (difference := line.difference) is None:
         return ""
     mean, margin = difference.mean, difference.margin
