@@ -33,11 +33,12 @@ def scores(found: list[Table]) -> str:
 
 
 def contrasts(found: list[Table]) -> str:
-    """Each pair of norms on each corpus that has both. Holm's correction is over one pair's corpora."""
+    """Each pair of norms in each comparison whose seeds give an interval. Holm corrects within a pair."""
+    seeds = {(line.seeds[0]["comparison"], line.norm): line.seeds for table in found for line in table.lines}
     cells = []
     for norm, other in CONTRASTS:
-        seeds = [{line.norm: line.seeds for line in table.lines} for table in found]
-        lines = [Line(runs[norm], runs[other], {}) for runs in seeds if norm in runs and other in runs]
+        lines = [Line(ours, seeds.get((key, other), []), {}) for (key, name), ours in seeds.items() if name == norm]
+        lines = [line for line in lines if line.difference and line.difference.margin]
         mark_supported(lines)
         for line in lines:
             first, difference, cell = line.seeds[0], line.difference, difference_cell(line)

@@ -32,6 +32,11 @@ def test_a_detectable_difference_is_detected_four_times_in_five(differences):
     assert np.mean(stats.ttest_1samp(trials, 0, axis=1).pvalue < 0.05) == pytest.approx(0.8, abs=0.01)
 
 
+def test_contrasts_stay_within_a_comparison():
+    """PTB has PN runs of another recipe, and IWSLT14 a single seed."""
+    assert TABLES["render"]("contrasts", "ptb|iwslt14") == TABLES["render"]("contrasts", "ptb scale=cpu.*EPYC")
+
+
 def test_every_norm_flag_is_documented():
     page = (ROOT / "docs" / "fairseq.md").read_text(encoding="utf-8")
     flags = ["--" + f.name.replace("_", "-") for f in dataclasses.fields(TranslationConfig) if "norm" in f.name]

@@ -96,10 +96,32 @@ def test_an_ablation_trains_only_the_norms_that_it_changes(lm, tmp_path):
     assert powernorm(*lm, "norms=ln", "model.norm_momentum=0.5") == 0  # which its diagnostics take
     assert powernorm(*lm, "norms=ln", "data.subwords=110") == 0
     assert trainings(tmp_path) == 6
-    for path in tmp_path.glob("*/checkpoint_average.pt"):
-        path.unlink()
-    assert powernorm(*lm, "norms=ln", "model.norm_backward=paper") == 0
-    assert trainings(tmp_path) == 7 and rows(tmp_path)[-1]["test"] == ln["test"]
+
+
+@pytest.mark.parametrize("change", ["deleted", "cut short", "trained on", "not recorded"])
+def test_a_twin_that_is_not_what_a_run_would_make_is_not_copied(lm, tmp_path, change):
+    assert powernorm(*lm, f"model.diagnostics={change != 'not recorded'}") == 0
+    (last,) = tmp_path.glob("*/checkpoint_last.pt")
+    if change == "deleted":
+        last.with_name("checkpoint_average.pt").unlink()
+    elif change == "cut short":
+        last.write_bytes(last.read_bytes()[:1000])
+    elif change == "trained on":
+        run([*shlex.split(last.with_name("commands.sh").read_text().splitlines()[0]), "--max-update", "14"])
+    assert powernorm(*lm, "model.norm_penalty=l2_std") == 0
+    first, second = rows(tmp_path)
+    assert trainings(tmp_path) == 2 and second["tid_mean"]
+    assert (second["updates"], second["test"]) == ("12", first["test"])
+
+
+def test_a_copy_names_the_machine_that_trained_it_even_if_it_is_scored_again(lm, tmp_path):
+    assert powernorm(*lm) == 0
+    (result,) = tmp_path.glob("*/result.json")
+    result.write_text(re.sub('"hardware": ".*"', '"hardware": "another"', result.read_text()))
+    for _ in range(2):
+        assert powernorm(*lm, "model.norm_penalty=l2_std") == 0
+        assert rows(tmp_path)[1]["hardware"] == "another"
+        (tmp_path / rows(tmp_path)[1]["run"] / "result.json").unlink()
 
 
 @pytest.mark.parametrize("key", ["generation.beam=1", "model.norm_eval_batch_stats=true"])
@@ -110,8 +132,9 @@ def test_another_way_of_scoring_reuses_the_model_and_gives_what_training_anew_do
         log = tmp_path / out / rows(tmp_path / out)[-1]["run"] / "test.log"
         return re.findall(r"^H-.*", log.read_text(), re.MULTILINE)  # with each translation's score
 
-    assert scored("both") != scored("both", key) == scored("alone", key)
-    assert trainings(tmp_path / "both") == 1
+    usual, other = scored("one"), scored("two", key)
+    assert usual != other and (scored("two"), scored("one", key)) == (usual, other)
+    assert trainings(tmp_path / "one") == trainings(tmp_path / "two") == 1
 
 
 def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):

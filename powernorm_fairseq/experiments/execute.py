@@ -23,6 +23,7 @@ from .run import Run, short_path
 from .twins import borrow_training
 
 FIRST_START_ONLY = ("checkpoint.restore_file", "checkpoint.reset_")
+TRAINED = ".trained"  # marks the end of training, which patience or a time limit may bring short of its limits
 
 
 class Rank(NamedTuple):
@@ -65,8 +66,8 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
 
     record()
     try:
-        saved, origin = _train(run, rank)
-        row |= origin | {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
+        saved = _train(run, rank, row)
+        row |= _where_trained(run) | {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
         if not run.model_file.exists():  # if it does, its checkpoints may have been pruned
             average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
         row |= _scores(run) | History(run.folder).summary()
@@ -85,30 +86,35 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
 
 def _is_trained(run: Run, saved: list[checkpoints.Checkpoint]) -> bool:
     """Asked to resume a finished run, fairseq would train one update too many."""
-    return bool(saved) and (_share_saved(run, saved) == 1 or (run.folder / ".trained").exists())
+    return bool(saved) and (_share_saved(run, saved) == 1 or (run.folder / TRAINED).exists())
 
 
 def _share_saved(run: Run, saved: list[checkpoints.Checkpoint]) -> float:
     return progress.share_done(run, saved[-1].updates, saved[-1].epochs) if saved else 0
 
 
-def _train(run: Run, rank: Rank | None) -> tuple[list[checkpoints.Checkpoint], Row]:
-    """Returns the checkpoints and, if they are a twin's, the columns that say where they were trained."""
+def _train(run: Run, rank: Rank | None, row: Row) -> list[checkpoints.Checkpoint]:
     saved, log = checkpoints.intact(run.folder), run.folder / "train.log"
     checkpoints.restore_last(run.folder, saved)
     if _is_trained(run, saved):
-        return saved, {}
+        return saved
     run.model_file.unlink(missing_ok=True)
     write_text(run.folder / "commands.sh", "".join(f"{line}\n" for line in command_lines(run)))
     others_wait = rank is not None and run.processes > 1
-    if not (origin := {} if others_wait else borrow_training(run)):
+    if not (twin := None if others_wait else borrow_training(run)):
         with progress.bar(f"{run.title}, training", 1, _share_saved(run, saved)) as shown:
             commands = _train_commands(run, rank)
             run_fairseq(commands, log, lambda line: progress.follow_training(run, shown, line), run.gpu)
     if not (saved := checkpoints.intact(run.folder)):
         raise CommandFailed("fairseq ended without saving a checkpoint", log)
-    (run.folder / ".trained").touch()  # patience or a time limit may have ended it short of its limits
-    return saved, origin
+    write_text(run.folder / TRAINED, json.dumps({column: (twin or row)[column] for column in ("hardware", "commit")}))
+    return saved
+
+
+def _where_trained(run: Run) -> Row:
+    """Scoring may come later, or elsewhere."""
+    mark = run.folder / TRAINED
+    return json.loads(mark.read_text(encoding="utf-8") or "{}") if mark.exists() else {}
 
 
 def _train_commands(run: Run, rank: Rank | None) -> list[list[str]]:

@@ -35,7 +35,7 @@ def identity(settings: Settings, data: Prepared) -> str:
 def ignored_in_training(settings: Settings) -> frozenset[str]:
     """The keys that only scoring reads, and the options of norms that this model doesn't have."""
     named = {name for key, name in settings.items() if key.startswith("model.") and key.endswith("norm")}
-    taken = {"momentum"}  # the diagnostics' averages follow it with any norm
+    taken = {"momentum", "loss_terms", "options"}  # the diagnostics and `make_norm` read these for any norm
     taken.update(*map(option_names, {"ln", *named} & set(NORMS)))
     idle = {f"model.norm_{option}" for name in NORMS for option in option_names(name) - taken}
     searching = {key for key in recipe.defaults(settings) if key.startswith("generation.")}

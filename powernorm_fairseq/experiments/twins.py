@@ -1,36 +1,49 @@
 """Twins are runs whose training is the same, as in a sweep over the beam size. Only the first has to be trained."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 from ..diagnostics import log_file
 from . import checkpoints
 from .files import replacing
 from .identity import EVAL_BATCH_STATS, identity
+from .recipe import Settings
 from .records import IN_WARMUP, OK, RESULT, Row, read_stored
-from .run import Run
+from .run import Run, short_path
+
+RECORDING = ("model.diagnostics", "model.diagnostics_interval")
 
 
-def borrow_training(run: Run) -> Row:
-    """Copy a finished twin's training into the run's folder. Returns the columns that describe it, if there is one."""
+def borrow_training(run: Run) -> Row | None:
+    """Copy a finished twin's training into the run's folder, if there is one. Returns the twin's row."""
     prefix = run.folder.name.rpartition("-")[0]
     for folder in sorted(path.parent for path in run.folder.parent.glob(f"{prefix}-*/{RESULT}")):
-        if row := _row_of_twin(run, folder):
+        row, settings = read_stored(folder)
+        if row["status"] in (OK, IN_WARMUP) and _is_twin(run, folder, settings) and _has_its_model(run, folder, row):
+            print(f"{run.title}: copying the model of {short_path(folder)}, which was trained alike.", flush=True)
             # The last checkpoint makes a run count as trained, so it comes once the others are there.
             for name in ("train.log", log_file.NAME, run.model_file.name, checkpoints.LAST):
                 if (folder / name).exists():
                     with replacing(run.folder / name) as temporary:
                         shutil.copyfile(folder / name, temporary)
-            return {column: row[column] for column in ("hardware", "commit")}
-    return {}
+            return row
+    return None
 
 
-def _row_of_twin(run: Run, folder: Path) -> Row | None:
-    row, theirs = read_stored(folder)
+def _is_twin(run: Run, folder: Path, theirs: Settings) -> bool:
+    """The folder's name vouches for its data too, which the stored settings don't."""
     shared = {key: value for key, value in run.settings.items() if key not in run.ignored_in_training}
     own = {key: value for key, value in theirs.items() if key in run.ignored_in_training}
-    is_twin = folder.name.endswith(identity(shared | own, run.data))
-    has_model = all((folder / name).exists() for name in (run.model_file.name, checkpoints.LAST))
-    # Version 0.1 kept this setting in the checkpoint, from where it would reach a run that didn't ask for it.
-    carries_over = own.get(EVAL_BATCH_STATS) and not run[EVAL_BATCH_STATS]
-    return row if is_twin and has_model and row["status"] in (OK, IN_WARMUP) and not carries_over else None
+    records_alike = all(theirs.get(key) == run.settings.get(key) for key in RECORDING)
+    return records_alike and folder.name.endswith(identity(shared | own, run.data))
+
+
+def _has_its_model(run: Run, folder: Path, row: Row) -> bool:
+    """Since it was scored, its checkpoints may have been deleted, cut short or trained on."""
+    files = [folder / run.model_file.name, folder / checkpoints.LAST]
+    if not all(map(zipfile.is_zipfile, files)) or checkpoints.intact(folder)[-1].updates != row["updates"]:
+        return False
+    # Some checkpoints hold this setting, from where it would reach a run that didn't ask for it.
+    stored = checkpoints.load(files[0])["cfg"]["model"][EVAL_BATCH_STATS.removeprefix("model.")]
+    return run[EVAL_BATCH_STATS] or not stored
