@@ -24,7 +24,15 @@ RUNS = ROOT / "results" / "runs.csv"
 PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # The pairs of norms that the claims turn on.
-CONTRASTS = [("bn", "ln"), ("pn_v", "bn_scaled"), ("pn", "pn_v"), ("pn", "ln"), ("rbn", "bn"), ("rms", "ln")]
+CONTRASTS = [
+    ("bn", "ln"),
+    ("pn_v", "bn_scaled"),
+    ("pn", "pn_v"),
+    ("pn", "ln"),
+    ("rbn", "bn"),
+    ("rms", "ln"),
+    ("bn_scaled", "bn"),
+]
 POWER = 0.8
 
 
