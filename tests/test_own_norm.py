@@ -11,7 +11,7 @@ from drivers import rows
 from torch.testing import assert_close
 
 from powernorm_fairseq.data_prep.prepared import Prepared
-from powernorm_fairseq.experiments import plan
+from powernorm_fairseq.experiments.identity import identity
 from powernorm_fairseq.norms import NORMS, build_norm
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "my_norms"
@@ -42,7 +42,7 @@ def test_an_edited_norm_makes_a_new_run(text, tmp_path):
     settings |= {"criterion._name": "cross_entropy", "lr_scheduler._name": "fixed"}
     for code in ("a = 1", "a = 2", "a = 1"):
         (tmp_path / "__init__.py").write_text(code)
-        seen.add(plan._identity(settings, data))
+        seen.add(identity(settings, data))
     assert len(seen) == 2
 
 
