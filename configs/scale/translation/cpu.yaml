@@ -1,19 +1,23 @@
 # @package _global_
+# Chosen on LN's validation BLEU on IWSLT14 alone; results/README.md lists the trials.
 model:
-  encoder_embed_dim: 128
-  encoder_ffn_embed_dim: 512
-  encoder_layers: 2
+  encoder_embed_dim: 192
+  encoder_ffn_embed_dim: 384
+  encoder_layers: 3
   decoder_layers: 2
   encoder_attention_heads: 4
   decoder_attention_heads: 4
-  dropout: 0.0 # three epochs are too few to overfit
+  dropout: 0.1
+  share_all_embeddings: false # a narrow model learns faster with its own output matrix
 dataset:
   max_tokens: 2048
 optimizer:
-  weight_decay: 0.1
+  weight_decay: 0.05
 optimization:
-  lr: [3.0e-3]
-  max_update: 2800
+  lr: [2.5e-3]
+  max_update: 9600
   clip_norm: 1.0
 lr_scheduler:
-  warmup_updates: 500 # PN's warm-up follows this
+  warmup_updates: 600 # PN's warm-up follows this
+checkpoint:
+  save_interval_updates: 1600
