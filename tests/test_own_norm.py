@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from drivers import rows
+from drivers import TRANSLATION, rows, train
 from torch.testing import assert_close
 
 from powernorm_fairseq.data_prep.prepared import Prepared
@@ -34,6 +34,16 @@ def test_renorm_is_ioffes(registered):
     ours, expected, dy = layer(x), (x - mean) / std * r + d, torch.randn_like(x)
     assert_close(ours, expected)
     assert_close(torch.autograd.grad(ours, x, dy), torch.autograd.grad(expected, x, dy))
+
+
+def test_a_norm_hears_of_each_update_as_fairseqs_modules_do(pairs, monkeypatch):
+    class Scheduled(NORMS["ln"]):
+        def set_num_updates(self, num_updates):
+            self.heard = [*getattr(self, "heard", []), num_updates]
+
+    monkeypatch.setitem(NORMS, "scheduled", Scheduled)
+    model = train(pairs, f"{TRANSLATION} --encoder-norm scheduled --decoder-norm scheduled", updates=3).get_model()
+    assert [layer.heard for layer in model.modules() if isinstance(layer, Scheduled)] == [[0, 1, 2]] * 12
 
 
 def test_an_edited_norm_makes_a_new_run(text, tmp_path):

@@ -1,10 +1,11 @@
 """What the translation model and the language model share."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 import torch
-from fairseq.models import BaseFairseqModel
+from fairseq.models import BaseFairseqModel, FairseqEncoder
 
 from .. import hardware
 from .norm_choice import check_same_norms
@@ -47,4 +48,11 @@ class NormComparisonModel(BaseFairseqModel):
         return self if all(module.training == mode for module in self.modules()) else super().train(mode)
 
     def set_num_updates(self, num_updates: int) -> None:
-        """Nothing here listens, so spare every batch fairseq's walk over all modules."""
+        for module in self._update_listeners:
+            module.set_num_updates(num_updates)
+
+    @cached_property
+    def _update_listeners(self) -> list[Any]:
+        """Such as a user's norm with a schedule. fairseq would search all modules at every batch, and twice over."""
+        relays = (BaseFairseqModel, FairseqEncoder)
+        return [m for m in self.modules() if hasattr(m, "set_num_updates") and not isinstance(m, relays)]
