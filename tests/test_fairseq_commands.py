@@ -105,7 +105,9 @@ def test_loading_still_refuses_code(tmp_path):
         checkpoint_utils.load_checkpoint_to_cpu(str(tmp_path / "model.pt"))
 
 
-def test_average(translator, tmp_path):
+def test_average(translator, tmp_path, capsys):
+    assert powernorm("average", translator, "-o", tmp_path / "all.pt") == 0
+    assert "of the 5 that --last asks for" in capsys.readouterr().out
     assert powernorm("average", translator, "--last", 2, "-o", tmp_path / "average.pt") == 0
     older, newer = (saved_weights(translator, f"checkpoint{epoch}.pt") for epoch in (2, 3))
     expected = {key: value if key.endswith(".updates") else (value + older[key]) / 2 for key, value in newer.items()}

@@ -8,7 +8,7 @@ from fairseq.data import Dictionary
 
 from powernorm_fairseq.data_prep.prepared import Prepared
 from powernorm_fairseq.experiments import plan, recipe
-from powernorm_fairseq.experiments.request import parse_request
+from powernorm_fairseq.experiments.request import parse_request, spelt
 
 PUBLISHED = ["iwslt14", "wmt14", "wmt16", "ptb", "wikitext103", "wikitext2"]
 
@@ -117,3 +117,12 @@ def test_language_model_batches_have_their_stated_shape(tmp_path, corpus, keys, 
     _, batches = make_trainer(run.data.folder, shlex.join([*run.train_command()[4:], "--num-workers", "0"]))
     assert max(batch["target"].shape for batch in batches) == shape
     assert run["model.norm_loss_terms"] == shape[0] * shape[1]
+
+
+@pytest.mark.parametrize(
+    "value", ["docs/my_norms", "off", "true", "12", "2000,4000", '{"r_max": 2}', "a b", "", 0.5, False, None, [[1, 2]]]
+)
+def test_a_recorded_command_gives_each_value_back(value):
+    text = spelt("a.b", value[0] if isinstance(value, list) else value)
+    assert parse_request("ptb", [f"a.b={text}"]).fairseq == {"a.b": [value]}
+    assert (text == value) == (value in ("docs/my_norms", "off", '{"r_max": 2}', "a b")), "quoted only if it must be"

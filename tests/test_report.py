@@ -57,6 +57,20 @@ def test_seeds_are_paired_and_only_evidence_is_bold():
     assert "**−2.00 (" in table_formats.markdown(table) and r"\textbf{$-$2.00 (" in table_formats.latex(table)
 
 
+def test_a_table_says_when_it_shows_nothing():
+    def notes(runs):
+        return " ".join(tables(runs)[0].notes)
+
+    clear, noisy = (seeds("ln", LN) + seeds("pn", scores) for scores in ([98.1, 101, 103.9], [104, 102, 108]))
+    assert ["meets that bar" in notes(runs) for runs in (clear, noisy, seeds("ln", LN))] == [False, True, False]
+    assert ["say nothing" in notes(seeds("ln", LN, scale=scale)) for scale in ("smoke", "cpu")] == [True, False]
+
+
+def test_a_placement_that_was_not_given_is_still_named():
+    post = seeds("pn", LN, placement="post", settings='{"model.placement": "post"}', comparison="d")
+    assert cells(seeds("ln", LN) + post, "model.placement") == {"ln": "pre", "pn": "post"}
+
+
 def test_survivors_of_a_divergence_are_never_bold():
     runs = seeds("ln", [*LN, 100]) + seeds("pn", [98.1, 101, 103.9, None])
     assert (cells(runs, "status")["pn"], cells(runs, "seeds")["pn"]) == ("1 of 4 diverged", "3")

@@ -22,17 +22,19 @@ from .replay import Replay
 from .request import parse_request
 from .run import short_path
 
-KEYS_HELP = """keys:
-  norms=[ln,bn,pn]     also ln_simple, rms, rbn, pn_v, bn_scaled
-  seeds=[1]
-  scale=paper|cpu|smoke   default: paper with a GPU, cpu without
+DATA_KEYS = """keys:
+  scale=paper|cpu|smoke|quickstart    default: paper with a GPU, cpu without
   raw=DIR|synthetic    your copy of the corpus, a data-bin, or built-in data; default: download
   source=de target=en  the file endings of your own translation corpus
   out=DIR              default: runs/CORPUS
+  data.subwords=N  data.train_lines=N  downloads=DIR
+"""
+RUN_KEYS = f"""{DATA_KEYS}\
+  norms=[ln,bn,pn]     also ln_simple, rms, rbn, pn_v, bn_scaled
+  seeds=[1]
   dry_run=true         print the fairseq commands, and run none
   report=false         write no OUT/report.html
   launcher=slurm|local    submit each run as a job; launcher.KEY=VALUE goes to submitit
-  data.subwords=N  data.train_lines=N  downloads=DIR
   any fairseq key, such as optimization.max_update=100; several values (model.placement=pre,post) make a sweep
 """
 
@@ -61,8 +63,8 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     for command in (
-        add("run", _run, "prepare a corpus, train each norm and seed, score them and write the report", KEYS_HELP),
-        add("prepare", _prepare, "only prepare a corpus, and print its data-bin folder", KEYS_HELP),
+        add("run", _run, "prepare a corpus, train each norm and seed, score them and write the report", RUN_KEYS),
+        add("prepare", _prepare, "only prepare a corpus, and print its data-bin folder", DATA_KEYS),
     ):
         command.add_argument("corpus", help=", ".join(CORPORA))
         command.add_argument("keys", nargs="*", metavar="key=value")
@@ -142,6 +144,8 @@ def _average(arguments: Namespace) -> None:
         raise UserError(f"{arguments.checkpoints[0]} holds no checkpoints.")
     average(paths, arguments.output, arguments.reestimate, arguments.data)
     print(f"Averaged {', '.join(path.name for path in paths)} into {arguments.output}.")
+    if len(paths) < arguments.last and any(path.is_dir() for path in arguments.checkpoints):
+        print(f"That is all that was found: {len(paths)} of the {arguments.last} that --last asks for.")
 
 
 def _diagnose(arguments: Namespace) -> None:

@@ -22,7 +22,7 @@ from ..norms import PowerNorm
 from . import recipe
 from .identity import identity, ignored_in_training
 from .recipe import WORLD_SIZE, Settings
-from .request import Request
+from .request import Request, spelt
 from .run import Run
 
 
@@ -131,8 +131,8 @@ def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
     processes = settings.get(WORLD_SIZE) or next(fitting)
     if any(size % processes for size in batches):
         raise UserError(
-            f"{processes} processes cannot share an update of {batches[0]} batches evenly: "
-            f"set optimization.update_freq, the batches in an update, to a multiple of {processes}."
+            f"{processes} processes cannot share an update evenly: optimization.update_freq, its number of batches, "
+            f"is {batches[0]}. Make it a multiple of {processes}, and each batch smaller to keep the update's size."
         )
     settings |= {WORLD_SIZE: processes, "optimization.update_freq": [size // processes for size in batches]}
     if not gpu and torch.cuda.is_available():
@@ -185,14 +185,5 @@ def _repeating_command(request: Request, variant: Variant, seed: int) -> str:
     keys.setdefault("model.autocast", variant.settings.get("model.autocast", "off"))
     arguments = [f"scale={scale_of(request)}", f"norms={variant.norm}", f"seeds={seed}"]
     arguments += [f"{key}={value}" for key, value in given.items()]
-    arguments += [f"{key}={_spelt(key, value)}" for key, value in keys.items()]
+    arguments += [f"{key}={spelt(key, value)}" for key, value in keys.items()]
     return shlex.join(["powernorm", "run", request.corpus.name, *arguments])
-
-
-def _spelt(key: str, value: Any) -> str:
-    """As the command line reads it."""
-    if isinstance(value, str):
-        return value if value.isidentifier() else f"'{value}'"
-    return json.dumps(
-        [value] if isinstance(value, list) and not key.endswith("betas") else value, separators=(",", ":")
-    )

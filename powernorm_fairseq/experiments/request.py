@@ -1,6 +1,7 @@
 """Read the `key=value` arguments of `powernorm run` and `powernorm prepare`."""
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -103,3 +104,11 @@ def _values(text: str) -> list[Any]:
     if override.is_sweep_override():
         return [_values(choice)[0] for choice in override.sweep_string_iterator()]
     return [override.value()]
+
+
+def spelt(key: str, value: Any) -> str:
+    """A fairseq key's value, written so that `parse_request` reads it back."""
+    if isinstance(value, str):
+        return value if value and _values(value) == [value] else f"'{value}'"
+    nested = isinstance(value, list) and not key.endswith("betas")  # a bare list would be a sweep
+    return json.dumps([value] if nested else value, separators=(",", ":"))

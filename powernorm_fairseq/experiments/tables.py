@@ -15,10 +15,12 @@ from .records import OK, Row, grouped, numbers
 BASELINE = "ln"
 DIFFERENCE = "test − LN (95% interval)"
 NOTES = {
+    "smoke": "Runs this short show that things work. Their scores say nothing about the norms.",
     "seeds": "Scores are mean ± standard deviation over seeds.",
     "one seed": "One seed gives no interval, so its difference from LN may be noise.",
     "interval": "Intervals are t-intervals on seed-paired differences. Bold: significant at 5% after Holm's correction "
     "for this table's comparisons, with the same seeds for both norms, and all ok.",
+    "no bold": "No difference here meets that bar.",
     "bootstrap": "Bootstrap p: sacreBLEU's paired bootstrap against LN, 1,000 resamples, for each seed. It covers the "
     "noise of the test set only, not that of training.",
 }
@@ -88,9 +90,11 @@ def _table(rows: list[Row]) -> Table:
         name for name in dict.fromkeys(name for line in cells for name in line) if any(c.get(name) for c in cells)
     ]
     applies = {
+        "smoke": rows[0]["scale"] == "smoke",
         "seeds": any(len(numbers(line.seeds, "test")) > 1 for line in lines),
         "one seed": any(d and d.pairs == 1 for d in differences),
         "interval": any(d and d.margin for d in differences),
+        "no bold": any(d and d.margin for d in differences) and not any(line.supported for line in lines),
         "bootstrap": "bootstrap p" in header,
     }
     notes = [NOTES[name] for name, needed in applies.items() if needed]
@@ -115,7 +119,7 @@ def mark_supported(lines: list[Line]) -> None:
 def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
     """For each comparison, the keys that were swept. If those leave two alike, their precision, then their hash."""
     firsts = [rows[0] for rows in comparisons]
-    given = [json.loads(row["settings"]) for row in firsts]
+    given = [{"model.placement": row["placement"]} | json.loads(row["settings"]) for row in firsts]
     swept = [key for key in {key: 0 for keys in given for key in keys} if len({str(g.get(key)) for g in given}) > 1]
     found = [{key: str(keys.get(key, "default")) for key in swept} for keys in given]
     commits = [sorted({row.get("commit") or "" for row in rows}) for rows in comparisons]

@@ -58,7 +58,10 @@ def check_same_norms(model: nn.Module, stored: Mapping[str, Any]) -> None:
         if isinstance(module, (BatchAxisNorm, LayerNorm, RMSNorm)):
             theirs, ours = _norm_at(path, stored), _norm_at(path, expected)
             if theirs != ours:
-                raise ValueError(f"The checkpoint has {theirs} at {path}, where this model has {ours}.")
+                raise ValueError(
+                    f"The checkpoint has {theirs} at {path}, where this model has {ours}. "
+                    "Each norm's training needs a --save-dir of its own."
+                )
 
 
 def _norm_at(path: str, state: Mapping[str, Any]) -> str:

@@ -34,7 +34,10 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         if model.decoder.adaptive_softmax is not None:
-            raise ValueError("An adaptive softmax has a loss of its own: use --criterion adaptive_loss.")
+            raise ValueError(
+                "An adaptive softmax has a loss of its own: use --criterion adaptive_loss "
+                "(as a key, criterion._name=adaptive_loss)."
+            )
         if not reduce:
             return super().forward(model, sample, reduce)
         inputs = {**sample["net_input"], "target": sample["target"]}
