@@ -2,9 +2,11 @@
 
 The runs in each OUT, a folder that `powernorm run` wrote, are first added to results/runs.csv.
 A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`, and shows the rows that match PATTERN.
-KIND is a benchmark's file, or one of the ways to sum up runs.csv that SUMMARIES lists.
+KIND is a benchmark's file, or one of the ways to sum up runs.csv that SUMMARIES lists. PATTERN is searched for in a
+benchmark's `work`, or in a run's "COMMAND on HARDWARE at COMMIT".
 """
 
+import json
 import re
 import statistics
 import sys
@@ -34,6 +36,7 @@ CONTRASTS = [
     ("bn_scaled", "bn"),
 ]
 POWER = 0.8
+RUN_TEXT = "{command} on {hardware} at {commit}"
 
 
 def scores(found: list[Table]) -> str:
@@ -65,6 +68,24 @@ def detectable(difference: evidence.Difference) -> float:
     return special.nctdtrinc(difference.pairs - 1, 1 - POWER, critical) * difference.margin / critical
 
 
+def change(line: Line) -> str:
+    """The first key that was given. The others, if any, are there to fit the recipe to it."""
+    given = json.loads(line.seeds[0]["settings"]).items()
+    return next((f"`{key}={value}`" for key, value in given if key != "model.autocast"), "none")
+
+
+def changes(found: list[Table]) -> str:
+    """Single seeds' test scores: a row for each change to a recipe, and a column for each norm."""
+    rows: dict[str, dict[str, str]] = {}
+    for line in (line for table in found for line in table.lines):
+        (run,) = line.seeds
+        cell = f"{float(run['test']):.2f}" if run["status"] == records.OK else run["status"]
+        if line.difference:
+            cell += f" ({line.difference.mean:+.2f})".replace("-", "−")
+        rows.setdefault(run["comparison"], {"change": change(line)})[line.norm] = cell
+    return tabulate(rows.values(), "keys", "github", disable_numparse=True)
+
+
 def tid(found: list[Table]) -> str:
     """Each norm's TID, beside how much worse than LN it is: in perplexity, BLEU, errors or 100 − F1."""
 
@@ -78,19 +99,20 @@ def tid(found: list[Table]) -> str:
         percent = 100 / whole * (1 if METRICS[first["metric"]].lower_is_better else -1)
         tids = (f"{mean(line.seeds, column):.3f}" for column in ("tid_mean", "tid_std", "tid_power"))
         margin = f" ± {abs(difference.margin * percent):.1f}" if difference.margin else " (one seed)"
-        cells.append([first["recipe"], line.norm, *tids, f"{difference.mean * percent:+.1f}{margin}".replace("-", "−")])
+        corpus = f"{first['recipe']}, {change(line)}".removesuffix(", none")
+        cells.append([corpus, line.norm, *tids, f"{difference.mean * percent:+.1f}{margin}".replace("-", "−")])
     header = ["corpus", "norm", "TID of μ", "TID of σ", "TID of ψ", "worse than LN by (%, 95% interval)"]
     return tabulate(cells, header, "github", disable_numparse=True)
 
 
-SUMMARIES = {"scores": scores, "contrasts": contrasts, "tid": tid}
+SUMMARIES = {"scores": scores, "contrasts": contrasts, "changes": changes, "tid": tid}
 
 
 def render(kind: str, pattern: str) -> str:
     if kind not in SUMMARIES:
         rows = suite.read_records(RUNS.with_name(kind))
         return suite.markdown([row for row in rows if re.search(pattern, row["work"])])
-    rows = [row for row in records.read_csv(RUNS) if re.search(pattern, f"{row['command']} on {row['hardware']}")]
+    rows = [row for row in records.read_csv(RUNS) if re.search(pattern, RUN_TEXT.format_map(row))]
     # The runs shared their machines, so their rates would mislead.
     return SUMMARIES[kind](tables([row | {"tokens_per_second": None} for row in rows]))
 

@@ -33,8 +33,15 @@ def test_a_detectable_difference_is_detected_four_times_in_five(differences):
 
 
 def test_contrasts_stay_within_a_comparison():
-    """PTB has PN runs of another recipe, and IWSLT14 a single seed."""
-    assert TABLES["render"]("contrasts", "ptb|iwslt14") == TABLES["render"]("contrasts", "ptb scale=cpu.*EPYC")
+    """PTB also has runs of another recipe, and single seeds of changes to this one."""
+    assert TABLES["render"]("contrasts", "ptb") == TABLES["render"]("contrasts", "ptb model.autocast=off on AMD")
+
+
+def test_a_change_is_a_row_and_each_norm_is_set_against_its_own_ln():
+    table = TABLES["render"]("changes", r"ptb scale=cpu norms=(ln|bn) seeds=1 \S+ (model.placement=post )?\S+ on AMD")
+    header, _, *lines = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    assert header == ["change", "ln", "bn"]
+    assert lines == [["none", "99.33", "99.58 (+0.25)"], ["`model.placement=post`", "93.35", "95.48 (+2.13)"]]
 
 
 def test_every_norm_flag_is_documented():
