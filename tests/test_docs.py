@@ -33,8 +33,10 @@ def test_a_detectable_difference_is_detected_four_times_in_five(differences):
 
 
 def test_contrasts_stay_within_a_comparison():
-    """PTB also has runs of another recipe, and single seeds of changes to this one."""
-    assert TABLES["render"]("contrasts", "ptb") == TABLES["render"]("contrasts", "ptb model.autocast=off on AMD")
+    """PTB also has runs of another recipe and single seeds of changes to this one, and IWSLT14 a single seed."""
+    assert TABLES["render"]("contrasts", "ptb|iwslt14") == TABLES["render"](
+        "contrasts", "ptb model.autocast=off on AMD"
+    )
 
 
 def test_a_change_is_a_row_and_each_norm_is_set_against_its_own_ln():

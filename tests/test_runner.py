@@ -159,7 +159,7 @@ def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):
         ("model.activation_fn=GELU", "GELU not supported"),
         ("launcher.nodes=2", "needs launcher=slurm"),
         ("raw=nowhere", "raw=nowhere is not a folder"),
-        ("distributed_training.distributed_world_size=2", "is 1. Make it a multiple of 2"),
+        ("distributed_training.distributed_world_size=2", "cannot share an update evenly: .* is 1. .* multiple of 2"),
     ],
 )
 def test_bad_arguments_get_one_sentence_before_any_run(lm, tmp_path, capsys, key, message):
