@@ -1,5 +1,5 @@
 # @package _global_
-# A real result within an hour on two cores: a small model, and a short run whose learning rate falls to zero.
+# A real result on a CPU: a small model, and a short run whose learning rate falls to zero.
 common:
   log_interval: 10
 model:
