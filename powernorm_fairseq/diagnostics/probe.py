@@ -71,8 +71,9 @@ def watching(
         def observe(norm: nn.Module, arguments: tuple[Any, ...], y: Tensor) -> None:
             if name not in seen:  # activation checkpointing calls it again
                 tokens = as_tokens(norm, arguments[0], find_padding(name, arguments))
-                seen[name] = _observe_forward(norm, tokens, y, with_conditioning)
-                _observe_backward(seen[name], norm, tokens, arguments[0], y, loss_scale)
+                real = (~tokens.padding).nonzero().squeeze(1)  # once, because it waits for the GPU
+                seen[name] = _observe_forward(norm, tokens, real, y, with_conditioning)
+                _observe_backward(seen[name], norm, tokens, real, arguments[0], y, loss_scale)
 
         return observe
 
@@ -89,16 +90,16 @@ def _exactly(like: Tensor) -> Iterator[None]:
         yield
 
 
-def _real_rows(tensor: Tensor, tokens: Tokens) -> Tensor:
-    """[..., C] → [N, C], without padding and in at least float32."""
-    rows = tensor.reshape(tokens.x.shape)
-    rows = rows[~tokens.padding] if tokens.padding.any() else rows
+def _real_rows(tensor: Tensor, real: Tensor) -> Tensor:
+    """[..., C] → [N, C], in at least float32. real: [N], the rows that are not padding."""
+    rows = tensor.reshape(-1, tensor.shape[-1])
+    rows = rows[real] if len(real) < len(rows) else rows
     return rows.to(torch.promote_types(rows.dtype, torch.float32))
 
 
-def _observe_forward(norm: nn.Module, tokens: Tokens, y: Tensor, with_conditioning: bool) -> Observation:
+def _observe_forward(norm: nn.Module, tokens: Tokens, real: Tensor, y: Tensor, with_conditioning: bool) -> Observation:
     with _exactly(y):
-        output = _real_rows(y, tokens)
+        output = _real_rows(y, real)
         moments = Moments.from_sums(moment_sums(tokens), output.dtype)
         found = {
             "tokens": moments.tokens[0],
@@ -108,23 +109,23 @@ def _observe_forward(norm: nn.Module, tokens: Tokens, y: Tensor, with_conditioni
         if isinstance(norm, PowerNorm):
             found["nu"] = norm.nu.norm()
         if with_conditioning:
-            for side, rows in {"input": _real_rows(tokens.x, tokens), "output": output}.items():
+            for side, rows in {"input": _real_rows(tokens.x, real), "output": output}.items():
                 found |= {f"{side}_{name}": value for name, value in measures.conditioning(rows).items()}
     return Observation(moments, found)
 
 
 def _observe_backward(
-    observation: Observation, norm: nn.Module, tokens: Tokens, x: Tensor, y: Tensor, loss_scale: float
+    observation: Observation, norm: nn.Module, tokens: Tokens, real: Tensor, x: Tensor, y: Tensor, loss_scale: float
 ) -> None:
     def at_output(dy: Tensor) -> None:
         with _exactly(dy):
-            u, weight = _real_rows(passes.layer_scale(tokens)[0], tokens), getattr(norm, "weight", None)
-            g = _real_rows(dy, tokens) * ((1 if weight is None else weight.to(u.dtype)) / loss_scale)
+            u, weight = _real_rows(passes.layer_scale(tokens)[0], real), getattr(norm, "weight", None)
+            g = _real_rows(dy, real) * ((1 if weight is None else weight.to(u.dtype)) / loss_scale)
             terms = measures.backward_terms(u, g, observation.moments, tokens.eps)
             observation.measures |= measures.backward_sizes(terms)
 
     def at_input(dx: Tensor) -> None:
-        observation.measures["input_gradient"] = measures.token_norm(_real_rows(dx, tokens)) / loss_scale
+        observation.measures["input_gradient"] = measures.token_norm(_real_rows(dx, real)) / loss_scale
 
     for tensor, hook in ((y, at_output), (x, at_input)):
         if tensor.requires_grad:
