@@ -7,6 +7,8 @@ from drivers import (
     assert_same,
     command_line,
     make_trainer,
+    powernorm,
+    rows,
     run,
     running_state,
     saved_weights,
@@ -115,3 +117,13 @@ def test_diagnostics_follow_replayed_batches_and_change_nothing(pairs, tmp_path)
     eager = outcome("eager", "--diagnostics --diagnostics-interval 4 --no-cuda-graphs")[1]
     assert records == pytest.approx(eager, rel=0.05, abs=1e-4)
     assert_same(state(graphed), state(outcome("plain", "")[0]), 1e-3)
+
+
+@pytest.mark.parametrize("corpus", ["iwslt14", "ptb", "conll2003", "imdb"])
+def test_each_kind_of_task_runs_to_a_score_and_can_be_diagnosed(tmp_path, capsys, corpus):
+    assert powernorm("run", corpus, "raw=synthetic", "scale=smoke", "norms=pn", f"out={tmp_path}", "report=false") == 0
+    (row,) = rows(tmp_path)
+    assert (row["status"], row["hardware"]) == ("ok", torch.cuda.get_device_name()) and float(row["tid_mean"]) > 0
+    model = tmp_path / row["run"] / "checkpoint_average.pt"
+    assert powernorm("diagnose", model, "--batches", 2, "--batch-tokens", 256) == 0
+    assert "coder.layer_norm " in capsys.readouterr().out
