@@ -80,6 +80,15 @@ def test_a_sweep_is_one_table_and_a_diverged_run_a_row_of_it(lm, tmp_path, capsy
     )
 
 
+def test_a_run_that_undoes_its_training_keeps_its_score_but_is_not_ok(lm, tmp_path, capsys):
+    keys = ["norms=ln", "optimization.max_update=80", "common.log_interval=2", "lr_scheduler.warmup_updates=4"]
+    assert powernorm(*lm, *keys, "lr_scheduler.power=0.1", "lr_scheduler.end_learning_rate=0,3") == 0
+    fine, collapsed = rows(tmp_path)
+    assert (fine["status"], collapsed["status"]) == ("ok", "collapsed")
+    assert float(collapsed["test"]) > float(fine["test"])
+    assert re.search(rf"{float(collapsed['test']):.2f} .*1 of 1 collapsed", capsys.readouterr().out)
+
+
 def trainings(out):
     """How many of the runs were trained, since a copied log has the same times as its original."""
     return len({path.read_text() for path in Path(out).glob("*/train.log")})

@@ -18,7 +18,7 @@ from .files import write_text
 from .history import History
 from .metrics import METRICS, IncompleteOutput
 from .process import CommandFailed, run_fairseq
-from .records import DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
+from .records import COLLAPSED, DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
 from .run import Run, short_path
 from .twins import borrow_training
 
@@ -70,8 +70,9 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
         row |= _where_trained(run) | {"updates": saved[-1].updates, "train_seconds": round(saved[-1].seconds, 1)}
         if not run.model_file.exists():  # if it does, its checkpoints may have been pruned
             average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
-        row |= _scores(run) | History(run.folder).summary()
-        row["status"] = IN_WARMUP if row["updates"] <= run.norm_warmup else OK
+        history = History(run.folder)
+        row |= _scores(run) | history.summary()
+        row["status"] = IN_WARMUP if row["updates"] <= run.norm_warmup else COLLAPSED if history.collapsed() else OK
         if not math.isfinite(row["valid"] + row["test"]):
             row |= {"status": DIVERGED, "valid": None, "test": None}
     except CommandFailed as error:

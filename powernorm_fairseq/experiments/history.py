@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from ..diagnostics import log_file
 from .progress import logged_statistics
 from .records import Row
@@ -15,6 +17,7 @@ from .records import Row
 Series = dict[int, float]  # by update
 
 LATE = 0.8  # "late in training" is what comes after this share of its updates
+LOSS_NOISE = 1.1  # a run that learns nothing may end this far above its best loss by chance
 
 
 def place_in_model(layer: str) -> tuple[float, int]:
@@ -47,6 +50,14 @@ class History:
     def last_spectrum(self) -> dict[int, float]:
         """By rank. Of several embedding matrices, the first."""
         return self._records[1]
+
+    def collapsed(self) -> bool:
+        """Whether training lost most of what it had learnt. By the training loss, which overfitting doesn't raise."""
+        losses = [loss for _, loss in sorted(self.curve("loss").items())]
+        if len(losses) < 10:
+            return False
+        tenths = [statistics.fmean(tenth) for tenth in np.array_split(losses, 10)]
+        return tenths[-1] > max((tenths[0] + min(tenths)) / 2, LOSS_NOISE * min(tenths))
 
     def summary(self) -> Row:
         """The columns of runs.csv that come from here."""

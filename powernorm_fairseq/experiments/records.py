@@ -19,7 +19,8 @@ Row = dict[str, Any]
 
 FORMAT = 1  # of result.json
 RESULT = "result.json"
-OK, IN_WARMUP, DIVERGED, FAILED, UNFINISHED = "ok", "ended in warm-up", "diverged", "failed", "unfinished"
+SCORED = OK, IN_WARMUP, COLLAPSED = "ok", "ended in warm-up", "collapsed"
+DIVERGED, FAILED, UNFINISHED = "diverged", "failed", "unfinished"
 COLUMNS = (
     "corpus",
     "recipe",
@@ -108,7 +109,7 @@ def grouped(rows: Iterable[Row], *columns: str) -> list[list[Row]]:
 
 def numbers(rows: Iterable[Row], column: str) -> list[float]:
     """Of the rows that have a score and this column."""
-    scored = (row for row in rows if row["status"] in (OK, IN_WARMUP))
+    scored = (row for row in rows if row["status"] in SCORED)
     return [_number(row, column) for row in scored if row.get(column) not in (None, "")]
 
 

@@ -9,7 +9,7 @@ from . import checkpoints
 from .files import replacing
 from .identity import EVAL_BATCH_STATS, identity
 from .recipe import Settings
-from .records import IN_WARMUP, OK, RESULT, Row, read_stored
+from .records import RESULT, SCORED, Row, read_stored
 from .run import Run, short_path
 
 RECORDING = ("model.diagnostics", "model.diagnostics_interval")
@@ -20,7 +20,7 @@ def borrow_training(run: Run) -> Row | None:
     prefix = run.folder.name.rpartition("-")[0]
     for folder in sorted(path.parent for path in run.folder.parent.glob(f"{prefix}-*/{RESULT}")):
         row, settings = read_stored(folder)
-        if row["status"] in (OK, IN_WARMUP) and _is_twin(run, folder, settings) and _has_its_model(run, folder, row):
+        if row["status"] in SCORED and _is_twin(run, folder, settings) and _has_its_model(run, folder, row):
             print(f"{run.title}: copying the model of {short_path(folder)}, which was trained alike.", flush=True)
             # The last checkpoint makes a run count as trained, so it comes once the others are there.
             for name in ("train.log", log_file.NAME, run.model_file.name, checkpoints.LAST):

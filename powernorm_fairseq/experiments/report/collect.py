@@ -7,7 +7,7 @@ from ...errors import UserError
 from .. import evidence
 from ..history import History
 from ..metrics import METRICS
-from ..records import IN_WARMUP, OK, RESULT, Row, grouped, numbers, read_csv, read_result
+from ..records import COLLAPSED, OK, RESULT, SCORED, Row, grouped, numbers, read_csv, read_result
 from ..tables import BASELINE
 
 NEEDED = "corpus recipe scale norm placement seed metric status precision settings comparison run".split()
@@ -25,6 +25,8 @@ def collect(paths: list[Path]) -> list[Row]:
     rows = list(found.values())
     for row in rows:
         row.update({column: value for column, value in row["history"].summary().items() if not row.get(column)})
+        if row["status"] == OK and row["history"].collapsed():
+            row["status"] = COLLAPSED
     for seed in grouped(rows, "comparison", "seed"):
         _add_bootstrap(seed)
     return rows
@@ -52,7 +54,7 @@ def _checked(row: Row, source: Path) -> Row:
         raise UserError(f"{where} has no {missing[0]}: mend it, or take it out.")
     if unknown := {row["metric"], row.get("second_metric") or row["metric"]} - set(METRICS):
         raise UserError(f"{where} has the unknown metric {min(unknown)!r}.")
-    if row["status"] in (OK, IN_WARMUP) and not numbers([row], "test"):
+    if row["status"] in SCORED and not numbers([row], "test"):
         raise UserError(f"{where} is finished, but has no test score.")
     try:
         json.loads(row["settings"]).keys()

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..history import History, Series, place_in_model
-from ..records import DIVERGED, FAILED, UNFINISHED
+from ..records import IN_WARMUP, OK
 from ..tables import Line
 from .style import Style, logarithmic, panels
 
@@ -87,7 +87,7 @@ def comparison_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Pl
 
 
 def _norm(line: Line, styles: dict[str, Style]) -> Norm:
-    finished = [row["history"] for row in line.seeds if row["status"] not in (DIVERGED, FAILED, UNFINISHED)]
+    finished = [row["history"] for row in line.seeds if row["status"] in (OK, IN_WARMUP)]
     label = line.norm if len(finished) == len(line.seeds) else f"{line.norm} ({line.status})"
     return Norm(label, styles[line.norm], [row["history"] for row in line.seeds], finished)
 
