@@ -16,6 +16,7 @@ from scipy import stats
 from powernorm_fairseq.experiments import evidence, records, table_formats
 from powernorm_fairseq.experiments.history import History, place_in_model
 from powernorm_fairseq.experiments.published import published
+from powernorm_fairseq.experiments.report.collect import collect
 from powernorm_fairseq.experiments.tables import DIFFERENCE, Bold, tables
 
 HOSTILE = "=1+1 <b>&amp; *a* [x](y) | $\\frac{ %_#"
@@ -116,6 +117,13 @@ def test_published_figures_are_marked_unless_the_run_is_the_papers():
     assert published(run | {"corpus": "synthetic-pair"}) == ("", [])
 
 
+def test_scoring_with_batch_statistics_has_published_figures_of_its_own():
+    (run,) = seeds("bn", [35], corpus="iwslt14", recipe="iwslt14", settings='{"model.norm_eval_batch_stats": true}')
+    assert published(run)[0] == "27.2 (Wang, pre-norm) †"
+    assert published(run | {"placement": "post"})[0] == "34.8 (Wang, post-norm) †"
+    assert published(run | {"corpus": "ptb", "recipe": "ptb"}) == ("", [])
+
+
 def test_the_bootstrap_tells_a_real_difference_from_none(tmp_path):
     references = [f"the {n} cats sat on {n + 1} mats today" for n in range(60)]
 
@@ -183,6 +191,27 @@ def test_late_means_are_over_the_last_fifth_of_the_norms_under_test(tmp_path):
         "".join(f'x | {{"epoch": 1, "num_updates": "{n}", "wps": "{w}"}}\n' for n, w in [(1, 9), (1, 2), (2, 4)])
     )
     assert History(tmp_path).summary() == {"tid_mean": 9.5, "tokens_per_second": 3}
+
+
+@pytest.mark.parametrize(
+    ("losses", "status"),
+    [
+        ([7, 5, 4, 4, 3.6, 3.5, 3.4, 5.6, 7, 9.9], "collapsed"),
+        ([1, 0.6, 0.4, 0.3, 0.3, 0.3, 0.3, 0.9, 1, 1], "collapsed"),  # two classes, back to guessing
+        ([7, 5, 4, 4, 3.6, 9.9, 9.9, 5.6, 4, 3.8], "ok"),  # it recovered
+        ([2, 1, 0.1, 0.01, 0.001, 0.001, 0.001, 0.001, 0.001, 0.01], "ok"),  # learnt by heart
+        ([5, 5.1, 5, 5.1, 5, 5.1, 5, 5.1, 5, 5.2], "ok"),  # nothing learnt, so nothing lost
+        ([7, 4, 9], "ok"),  # too short to tell
+    ],
+)
+def test_a_report_finds_a_collapse_in_a_run_that_was_stored_as_ok(tmp_path, losses, status):
+    (row,) = seeds("bn", [100])
+    records.add_to_csv(tmp_path / "runs.csv", [row])
+    (tmp_path / row["run"]).mkdir()
+    lines = (f'x | {{"epoch": 1, "num_updates": "{n}", "loss": "{loss}"}}\n' for n, loss in enumerate(losses, 1))
+    (tmp_path / row["run"] / "train.log").write_text("".join(lines))
+    (found,) = collect([tmp_path])
+    assert (found["status"], records.numbers([found], "test")) == (status, [100])
 
 
 @pytest.fixture(scope="module")

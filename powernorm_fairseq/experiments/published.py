@@ -3,6 +3,7 @@
 import json
 from typing import NamedTuple
 
+from .identity import EVAL_BATCH_STATS
 from .records import Row
 
 
@@ -38,17 +39,20 @@ FIGURES = {
     "conll2003": _wang(bn=90.9, rbn=91.4),
     "imdb": _wang(bn=84.0, rbn=84.5),
 }
+WITH_BATCH_STATISTICS = {"iwslt14": {"bn": [Figure("27.2", WANG, "pre"), Figure("34.8", WANG, "post")]}}
 REPRODUCED = ("iwslt14", "wmt14")  # the recipes whose `paper` scale has Shen et al.'s own model and data
 
 
 def published(row: Row) -> tuple[str, list[str]]:
     """The cell for this run's line, and the notes that it needs. Synthetic data and users' own have none."""
-    recipe = row["recipe"]
-    figures = FIGURES.get(recipe, {}).get(row["norm"], [])
+    recipe, settings = row["recipe"], json.loads(row["settings"])
+    figures = (
+        (WITH_BATCH_STATISTICS if settings.get(EVAL_BATCH_STATS) else FIGURES).get(recipe, {}).get(row["norm"], [])
+    )
     if not figures or not row["corpus"].startswith(recipe) or "other data" in row["corpus"]:
         return "", []
     figure = next((figure for figure in figures if figure.placement == row["placement"]), figures[0])
-    changed = set(json.loads(row["settings"])) - {"model.placement", "model.autocast"}
+    changed = set(settings) - {"model.placement", "model.autocast"}
     alike = recipe in REPRODUCED and figure.paper == SHEN and figure.placement == row["placement"] and not changed
     alike = alike and (row["scale"], row["corpus"]) == ("paper", recipe)
     source = f"{figure.paper}, {figure.placement}-norm" if figure.placement else figure.paper
