@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from drivers import powernorm, rows
@@ -236,6 +237,11 @@ def test_a_run_ends_in_a_page_that_needs_no_other_file(out):
         names = {path.stem.split("-")[-1] for path in files}
         assert names == {"curves", "fluctuations", "tid", "layers", "spectrum", "optimization_lr"}
         assert all(path.read_bytes().startswith(start) for path in files) and len(files) == page.count("<img")
+
+
+def test_a_runs_folder_is_used_though_a_copy_of_its_row_comes_first(out, tmp_path):
+    copy = Path(shutil.copy(out / "runs.csv", tmp_path))
+    assert [row["history"].folder for row in collect([copy, out])] == [out / row["run"] for row in rows(out)]
 
 
 def test_unfinished_older_and_repeated_runs(out, tmp_path):

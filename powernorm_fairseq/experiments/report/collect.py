@@ -20,8 +20,11 @@ def collect(paths: list[Path]) -> list[Row]:
         if not (rows := _rows_at(path)):
             raise UserError(f"{path} holds no runs: name the `out` of `powernorm run`, a run's folder or a runs.csv.")
         for row in rows:
-            if not numbers([found.setdefault(row["run"], row)], "test"):
+            first = found.setdefault(row["run"], row)
+            if not numbers([first], "test"):
                 found[row["run"]] = row
+            elif not first["history"].folder.is_dir():
+                first["history"] = row["history"]
     rows = list(found.values())
     for row in rows:
         row.update({column: value for column, value in row["history"].summary().items() if not row.get(column)})
