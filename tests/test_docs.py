@@ -33,10 +33,9 @@ def test_a_detectable_difference_is_detected_four_times_in_five(differences):
 
 
 def test_contrasts_stay_within_a_comparison():
-    """PTB also has runs of another recipe and single seeds of changes to this one, and IWSLT14 a single seed."""
-    assert TABLES["render"]("contrasts", "ptb|iwslt14") == TABLES["render"](
-        "contrasts", "ptb model.autocast=off on AMD"
-    )
+    """Both corpora also have runs of other recipes and precisions, and of changes to this recipe."""
+    unchanged = r"scale=cpu \S+ \S+ raw=data/(ptb model.autocast=off on AMD|iwslt14 model.autocast=bf16)"
+    assert TABLES["render"]("contrasts", "ptb|iwslt14") == TABLES["render"]("contrasts", unchanged)
 
 
 def test_a_change_is_a_row_and_each_norm_is_set_against_its_own_ln():
