@@ -59,6 +59,11 @@ def test_seeds_are_paired_and_only_evidence_is_bold():
     assert "**−2.00 (" in table_formats.markdown(table) and r"\textbf{$-$2.00 (" in table_formats.latex(table)
 
 
+def test_a_lead_over_a_collapsed_run_says_so_and_is_not_bold():
+    cell = cells(seeds("ln", LN, status="collapsed") + seeds("pn", [98.1, 101, 103.9]), DIFFERENCE)["pn"]
+    assert cell == "−2.00 (−2.25 to −1.75; against a collapsed run)" and not isinstance(cell, Bold)
+
+
 def test_a_table_says_when_it_shows_nothing():
     def notes(runs):
         return " ".join(tables(runs)[0].notes)
@@ -197,8 +202,10 @@ def test_late_means_are_over_the_last_fifth_of_the_norms_under_test(tmp_path):
 @pytest.mark.parametrize(
     ("losses", "status"),
     [
-        ([7, 5, 4, 4, 3.6, 3.5, 3.4, 5.6, 7, 9.9], "collapsed"),
+        ([7, 4, 3.9, 3.8, 3.6, 3.5, 3.4, 5.6, 7, 9.9], "collapsed"),
         ([1, 0.6, 0.4, 0.3, 0.3, 0.3, 0.3, 0.9, 1, 1], "collapsed"),  # two classes, back to guessing
+        ([8] * 10 + [3.4, 3.5] * 44 + [4.7] * 2, "collapsed"),  # late, and not all the way
+        ([1] * 10 + [0.2, 0.4] * 44 + [0.5] * 2, "ok"),  # small batches are noisy
         ([7, 5, 4, 4, 3.6, 9.9, 9.9, 5.6, 4, 3.8], "ok"),  # it recovered
         ([2, 1, 0.1, 0.01, 0.001, 0.001, 0.001, 0.001, 0.001, 0.01], "ok"),  # learnt by heart
         ([5, 5.1, 5, 5.1, 5, 5.1, 5, 5.1, 5, 5.2], "ok"),  # nothing learnt, so nothing lost

@@ -82,10 +82,17 @@ def test_a_sweep_is_one_table_and_a_diverged_run_a_row_of_it(lm, tmp_path, capsy
 
 def test_a_run_that_undoes_its_training_keeps_its_score_but_is_not_ok(lm, tmp_path, capsys):
     keys = ["norms=ln", "optimization.max_update=80", "common.log_interval=2", "lr_scheduler.warmup_updates=4"]
-    assert powernorm(*lm, *keys, "lr_scheduler.power=0.1", "lr_scheduler.end_learning_rate=0,3") == 0
+    keys += ["lr_scheduler.power=0.1", "lr_scheduler.end_learning_rate=0,3"]
+    assert powernorm(*lm, *keys) == 0
     fine, collapsed = rows(tmp_path)
     assert (fine["status"], collapsed["status"]) == ("ok", "collapsed")
     assert float(collapsed["test"]) > float(fine["test"])
+    assert f"test {collapsed['test']}, collapsed" in capsys.readouterr().out
+
+    stored = tmp_path / collapsed["run"] / "result.json"  # as a release without this status left it
+    stored.write_text(stored.read_text().replace('"collapsed"', '"ok"'))
+    assert powernorm(*lm, *keys) == 0
+    assert rows(tmp_path) == [fine, collapsed]
     assert re.search(rf"{float(collapsed['test']):.2f} .*1 of 1 collapsed", capsys.readouterr().out)
 
 

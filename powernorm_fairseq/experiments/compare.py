@@ -6,7 +6,7 @@ from pathlib import Path
 from .. import hardware
 from . import plan
 from .execute import command_lines, execute, finished
-from .records import FAILED, RESULT, UNFINISHED, Row, add_to_csv, read_csv, read_result
+from .records import FAILED, OK, RESULT, UNFINISHED, Row, add_to_csv, read_csv, read_result
 from .request import Request
 from .run import Run, short_path
 from .table_formats import markdown
@@ -40,7 +40,8 @@ def compare(request: Request) -> tuple[list[Run], list[Row]]:
     for number, (run, row) in enumerate(outcomes, 1):
         rows[run.folder] = row
         add_to_csv(record, [row])
-        outcome = f"valid {row['valid']}, test {row['test']}" if row.get("test") is not None else row["status"]
+        scores = [f"valid {row['valid']}, test {row['test']}"] if row.get("test") is not None else []
+        outcome = ", ".join(scores if row["status"] == OK else [*scores, row["status"]])
         line = f"[{number}/{len(waiting)}] {run.title}: {outcome}" + (f": {row['error']}" if "error" in row else "")
         print(line, file=sys.stderr if row["status"] == FAILED else sys.stdout, flush=True)
 

@@ -18,7 +18,7 @@ from .files import write_text
 from .history import History
 from .metrics import METRICS, IncompleteOutput
 from .process import CommandFailed, run_fairseq
-from .records import COLLAPSED, DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
+from .records import DIVERGED, FAILED, FORMAT, IN_WARMUP, OK, RESULT, UNFINISHED, Row, read_result
 from .run import Run, short_path
 from .twins import borrow_training
 
@@ -36,7 +36,7 @@ class Rank(NamedTuple):
 
 def finished(run: Run) -> Row | None:
     row = read_result(run.folder)
-    return row if row and row["status"] not in (FAILED, UNFINISHED) else None
+    return History(run.folder).judged(row) if row and row["status"] not in (FAILED, UNFINISHED) else None
 
 
 def execute(run: Run, rank: Rank | None = None) -> Row:
@@ -72,7 +72,8 @@ def _attempt(run: Run, rank: Rank | None) -> Row:
             average([checkpoint.path for checkpoint in saved[-run.averaged :]], run.model_file)
         history = History(run.folder)
         row |= _scores(run) | history.summary()
-        row["status"] = IN_WARMUP if row["updates"] <= run.norm_warmup else COLLAPSED if history.collapsed() else OK
+        row["status"] = IN_WARMUP if row["updates"] <= run.norm_warmup else OK
+        row = history.judged(row)
         if not math.isfinite(row["valid"] + row["test"]):
             row |= {"status": DIVERGED, "valid": None, "test": None}
     except CommandFailed as error:

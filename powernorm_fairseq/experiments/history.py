@@ -12,12 +12,14 @@ import numpy as np
 
 from ..diagnostics import log_file
 from .progress import logged_statistics
-from .records import Row
+from .records import COLLAPSED, OK, Row
 
 Series = dict[int, float]  # by update
 
 LATE = 0.8  # "late in training" is what comes after this share of its updates
-LOSS_NOISE = 1.1  # a run that learns nothing may end this far above its best loss by chance
+END = 0.02  # the share of the log that tells how training ended
+# A collapse ends above the best loss by this share of the early loss, and by this many typical steps between log lines.
+COLLAPSE_SHARE, COLLAPSE_STEPS = 0.1, 5
 
 
 def place_in_model(layer: str) -> tuple[float, int]:
@@ -51,13 +53,18 @@ class History:
         """By rank. Of several embedding matrices, the first."""
         return self._records[1]
 
-    def collapsed(self) -> bool:
-        """Whether training lost most of what it had learnt. By the training loss, which overfitting doesn't raise."""
-        losses = [loss for _, loss in sorted(self.curve("loss").items())]
+    def judged(self, row: Row) -> Row:
+        """The run's row, which is not `ok` if its training collapsed."""
+        return row | {"status": COLLAPSED} if row["status"] == OK and self._collapsed() else row
+
+    def _collapsed(self) -> bool:
+        """By the training loss, which overfitting doesn't raise."""
+        losses = np.array([loss for _, loss in sorted(self.curve("loss").items())])
         if len(losses) < 10:
             return False
-        tenths = [statistics.fmean(tenth) for tenth in np.array_split(losses, 10)]
-        return tenths[-1] > max((tenths[0] + min(tenths)) / 2, LOSS_NOISE * min(tenths))
+        tenths = [tenth.mean() for tenth in np.array_split(losses, 10)]
+        rise = losses[-math.ceil(END * len(losses)) :].mean() - min(tenths)
+        return rise > max(COLLAPSE_SHARE * tenths[0], COLLAPSE_STEPS * np.median(np.abs(np.diff(losses))))
 
     def summary(self) -> Row:
         """The columns of runs.csv that come from here."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .evidence import Difference, paired_difference, survive_holm
 from .metrics import METRICS
 from .published import published
-from .records import OK, Row, grouped, numbers
+from .records import COLLAPSED, OK, Row, grouped, numbers
 
 BASELINE = "ln"
 DIFFERENCE = "test − LN (95% interval)"
@@ -162,4 +162,5 @@ def difference_cell(line: Line) -> str:
     mean, margin = difference.mean, difference.margin
     interval = f"{mean - margin:+.2f} to {mean + margin:+.2f}" if margin else "no interval"
     pairs = "" if line.all_paired else f"; {difference.pairs} shared seed{'s' * (difference.pairs > 1)}"
-    return f"{mean:+.2f} ({interval}{pairs})".replace("-", "−")
+    collapse = "; against a collapsed run" if any(row["status"] == COLLAPSED for row in line.baseline) else ""
+    return f"{mean:+.2f} ({interval}{pairs}{collapse})".replace("-", "−")

@@ -7,7 +7,7 @@ from ...errors import UserError
 from .. import evidence
 from ..history import History
 from ..metrics import METRICS
-from ..records import COLLAPSED, OK, RESULT, SCORED, Row, grouped, numbers, read_csv, read_result
+from ..records import RESULT, SCORED, Row, grouped, numbers, read_csv, read_result
 from ..tables import BASELINE
 
 NEEDED = "corpus recipe scale norm placement seed metric status precision settings comparison run".split()
@@ -25,11 +25,9 @@ def collect(paths: list[Path]) -> list[Row]:
                 found[row["run"]] = row
             elif not first["history"].folder.is_dir():
                 first["history"] = row["history"]
-    rows = list(found.values())
+    rows = [row["history"].judged(row) for row in found.values()]
     for row in rows:
         row.update({column: value for column, value in row["history"].summary().items() if not row.get(column)})
-        if row["status"] == OK and row["history"].collapsed():
-            row["status"] = COLLAPSED
     for seed in grouped(rows, "comparison", "seed"):
         _add_bootstrap(seed)
     return rows

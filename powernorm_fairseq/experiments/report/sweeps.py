@@ -36,7 +36,10 @@ def sweep_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
         for panel in axes[len(held) :]:
             panel.set_visible(False)
         figure.supxlabel(key, fontsize="medium")
-        reading = "Lines join the means, and dots are single seeds. Diverged seeds are left out: the table counts them."
+        reading = (
+            "Lines join the means, and dots are single seeds. Diverged seeds are left out, and collapsed ones are "
+            "included: the table counts both."
+        )
         yield Plot(f"sweep-{key}", f"Sweep over {key}", reading, figure)
 
 
