@@ -34,6 +34,7 @@ CONTRASTS = [
     ("rbn", "bn"),
     ("rms", "ln"),
     ("bn_scaled", "bn"),
+    ("pn", "bn_scaled"),
 ]
 POWER = 0.8
 RUN_TEXT = "{command} on {hardware} at {commit}"
