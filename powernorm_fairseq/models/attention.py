@@ -8,6 +8,7 @@ from .dropout import Dropout
 from .linear import Linear, linear
 
 FEW_QUERIES = 12
+MANY_KEYS = 512
 
 Packed = tuple[Tensor, Tensor]  # several projections as one weight and bias
 
@@ -55,8 +56,10 @@ class Attention(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
         """q: [B, H, T, D]. k, v: [B, H, S, D]. bias: broadcasts to [B, H, T, S]. Returns [B, T, C], unprojected."""
-        # PyTorch's fused CPU kernel has no dropout, and is slow for the few queries of a search step.
-        if q.is_cpu and (self.dropout.rate or q.shape[2] <= FEW_QUERIES):
+        # PyTorch's fused CPU kernel has no dropout. It is slow for the few queries of a search step,
+        # and in bf16, where it pays only once the weights [B, H, T, S] would take much memory.
+        short_bf16 = q.dtype == torch.bfloat16 and k.shape[2] <= MANY_KEYS
+        if q.is_cpu and (self.dropout.rate or q.shape[2] <= FEW_QUERIES or short_bf16):
             mixed = self.dropout(self.weights(q, k, bias)) @ v
         else:
             mixed = F.scaled_dot_product_attention(q, k, v, bias, self.dropout.rate)

@@ -16,6 +16,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def weight_gradient(dy: Tensor, x: Tensor) -> Tensor:
+    """dy [N, O]ᵀ · x [N, I]: [O, I]."""
+    if not uses_onednn(x):
+        return dy.t() @ x
+    # oneDNN reads its second operand in any layout, but the first is copied, so that one should be the narrower.
+    return _onednn(dy.t(), x.t()) if dy.shape[1] <= x.shape[1] else _onednn(x.t(), dy.t()).t()
+
+
 def uses_onednn(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling() and hardware.prefers_onednn()
 
@@ -40,4 +48,4 @@ class _OneDnnLinear(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         dy, rows = dy.flatten(0, -2), x.flatten(0, -2)  # [N, O], [N, I]
         dbias = dy.sum(0) if ctx.needs_input_grad[2] else None
-        return _onednn(dy, weight.t()).view_as(x), _onednn(dy.t(), rows.t()), dbias
+        return _onednn(dy, weight.t()).view_as(x), weight_gradient(dy, rows), dbias

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..models.linear import linear, uses_onednn
+from ..models.linear import linear, uses_onednn, weight_gradient
 
 # Logits in a chunk. A CPU wants them to stay in its cache, and a GPU wants few launches.
 CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**25}
@@ -71,7 +71,7 @@ class _ProjectedLoss(torch.autograd.Function):
             if dtype == exact and not uses_onednn(x):
                 dweight.addmm_(dlogits.t(), x * counts)
             else:
-                dweight += linear(dlogits.t(), (x * counts).t())
+                dweight += weight_gradient(dlogits, x * counts)
         ctx.save_for_backward(dfeatures, dweight, scale)
         nll = -sums[0]
         ctx.mark_non_differentiable(nll)
