@@ -2,11 +2,15 @@
 
 import ctypes
 import functools
+import os
 import platform
 import re
 from pathlib import Path
 
 import torch
+
+# How many kernels oneDNN keeps, and how many PyTorch's wrapper around it does. Both are read at the first product.
+KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 
 @functools.cache
@@ -43,3 +47,12 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_max, 0)
+
+
+def keep_few_kernels() -> None:
+    """oneDNN keeps a kernel for each of 1,024 shapes. They lie between freed tensors, and so double the heap.
+
+    Layers repeat the few shapes of one batch, and the next batch has others, so a small cache is as fast.
+    """
+    for name in KERNEL_CACHES:
+        os.environ.setdefault(name, "32")

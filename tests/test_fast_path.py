@@ -1,5 +1,11 @@
 """The fused loss, the fused optimizer and the faster search change no result."""
 
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from drivers import DECODER, LM, TRANSLATION, assert_same, make_trainer, state
@@ -10,6 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from powernorm_fairseq import hardware
+from powernorm_fairseq.models import attention
 from powernorm_fairseq.training import projected_loss
 from powernorm_fairseq.training.beam_search import TwoStageBeamSearch
 
@@ -78,3 +86,35 @@ def test_two_stage_search_picks_fairseqs_candidates(beams, words, step):
     lprobs[1, :, 70:80] += 4  # all in one block
     ours, theirs = (kind(Dictionary()).step(step, lprobs, scores) for kind in (TwoStageBeamSearch, search.BeamSearch))
     assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("keys", [30, attention.MANY_KEYS + 1])
+def test_attention_in_bf16_is_that_of_fp32(keys):
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(2, 2, length, 8, requires_grad=True) for length in (20, keys, keys))
+    hidden, dy = torch.rand(2, 1, 20, keys) < 0.5, torch.randn(2, 20, 16)
+    found = []
+    for dtype in (torch.bfloat16, torch.float32):
+        inputs = [x.to(dtype) for x in (q, k, v)]
+        y = attention.Attention(16, 2, dropout=0).attend(*inputs, attention.attention_bias(hidden, inputs[0])).float()
+        found.append([y, *torch.autograd.grad(y, [q, k, v], dy)])
+    assert_same(*found, 0.03)
+
+
+MANY_SHAPES = """
+import sys, torch
+from drivers import LM, build
+from powernorm_fairseq.models.linear import _onednn
+build(sys.argv[1], LM)
+for rows in [8, *range(9, 100), 8]:
+    _onednn(torch.ones(rows, 16), torch.ones(16, 16))
+"""
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_kernels_of_past_batch_shapes_are_not_kept(text):
+    environment = {name: value for name, value in os.environ.items() if name not in hardware.KERNEL_CACHES}
+    environment["ONEDNN_VERBOSE"] = "profile_create"
+    command = [sys.executable, "-c", MANY_SHAPES, str(text)]
+    log = subprocess.check_output(command, env=environment, cwd=Path(__file__).parent, text=True)
+    assert re.findall(r"create:(\w+),.*,mb8ic16", log) == ["cache_miss", "cache_miss"]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..errors import UserError
+from ..hardware import KERNEL_CACHES
 
 # A process's peak memory starts at its parent's size, so a small process starts each command and reports on it.
 METER = """
@@ -69,8 +70,11 @@ def compared(work: str, unit: str, samples: dict[str, Sample], pairs: Iterable[t
 def run_command(command: list[str]) -> Sample:
     """Run a fairseq or powernorm command in a new interpreter. The value is its wall time in seconds."""
     module = command[0].replace("fairseq-", "fairseq_cli.").replace("-", "_").replace("powernorm", "powernorm_fairseq")
-    # Without the plugin, fairseq cannot load its own checkpoints. These are ones that the benchmark has just made.
-    environment = os.environ | ({} if "--user-dir" in command else {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"})
+    # Stock fairseq must not inherit what a model of ours has set in this process.
+    environment = {name: value for name, value in os.environ.items() if name not in KERNEL_CACHES}
+    if "--user-dir" not in command:
+        # Without the plugin, fairseq cannot load its own checkpoints. These are ones that the benchmark has just made.
+        environment["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
     line = [sys.executable, "-c", METER, sys.executable, "-m", module, *command[1:]]
     start = time.perf_counter()
     done = subprocess.run(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)

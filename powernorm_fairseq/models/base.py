@@ -26,6 +26,7 @@ class NormComparisonModel(BaseFairseqModel):
         self.options = cfg
         self.trains_in_bf16 = cfg.autocast == "bf16"
         hardware.reuse_freed_memory()
+        hardware.keep_few_kernels()
         return self
 
     def autocast(self, device: torch.device) -> torch.autocast:
