@@ -3,7 +3,7 @@
 The runs in each OUT, a folder that `powernorm run` wrote, are first added to results/runs.csv.
 A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`, and shows the rows that match PATTERN.
 KIND is a benchmark's file, or one of the ways to sum up runs.csv that SUMMARIES lists. PATTERN is searched for in a
-benchmark's `work`, or in a run's "COMMAND on HARDWARE at COMMIT".
+benchmark's "WORK on HARDWARE", or in a run's "COMMAND on HARDWARE at COMMIT".
 """
 
 import json
@@ -37,6 +37,7 @@ CONTRASTS = [
     ("pn", "bn_scaled"),
 ]
 POWER = 0.8
+BENCHMARK_TEXT = "{work} on {hardware}"
 RUN_TEXT = "{command} on {hardware} at {commit}"
 
 
@@ -112,7 +113,7 @@ SUMMARIES = {"scores": scores, "contrasts": contrasts, "changes": changes, "tid"
 def render(kind: str, pattern: str) -> str:
     if kind not in SUMMARIES:
         rows = suite.read_records(RUNS.with_name(kind))
-        return suite.markdown([row for row in rows if re.search(pattern, row["work"])])
+        return suite.markdown([row for row in rows if re.search(pattern, BENCHMARK_TEXT.format_map(row))])
     rows = [row for row in records.read_csv(RUNS) if re.search(pattern, RUN_TEXT.format_map(row))]
     # The runs shared their machines, so their rates would mislead.
     return SUMMARIES[kind](tables([row | {"tokens_per_second": None} for row in rows]))
