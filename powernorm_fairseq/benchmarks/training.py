@@ -23,7 +23,7 @@ class Schedule(NamedTuple):
 
 SCHEDULES = {  # by whether on a GPU, and scale
     (False, "paper"): Schedule(rounds=3, untimed=1, timed=3, interval=1),
-    (False, "cpu"): Schedule(rounds=2, untimed=5, timed=15, interval=5),
+    (False, "cpu"): Schedule(rounds=3, untimed=10, timed=50, interval=10),
     (True, "paper"): Schedule(rounds=1, untimed=50, timed=150, interval=25),
 }
 # Translation batches come in many shapes, and it takes our model this many updates to have recorded nearly all.
