@@ -107,6 +107,11 @@ def test_unlike_runs_are_neither_paired_nor_shown_alike():
     assert DIFFERENCE not in table.header and [line[:2] for line in table.cells] == [["ln", "fp32"], ["pn", "bf16"]]
 
 
+def test_another_commit_does_not_hide_another_precision():
+    (table,) = tables(seeds("ln", LN, commit="v1") + seeds("ln", LN, comparison="d", precision="bf16", commit="v2"))
+    assert [line[:3] for line in table.cells] == [["ln", "fp32", "v1"], ["ln", "bf16", "v2"]]
+
+
 def test_runs_of_another_release_are_no_point_of_a_sweep(tmp_path):
     runs = seeds("ln", LN, commit="v1") + seeds("ln", LN, commit="v2", comparison="d", settings='{"a.b": 1}')
     records.add_to_csv(tmp_path / "runs.csv", runs)

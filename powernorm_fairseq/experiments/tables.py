@@ -122,13 +122,17 @@ def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
     given = [{"model.placement": row["placement"]} | json.loads(row["settings"]) for row in firsts]
     swept = [key for key in {key: 0 for keys in given for key in keys} if len({str(g.get(key)) for g in given}) > 1]
     found = [{key: str(keys.get(key, "default")) for key in swept} for keys in given]
+
+    def told_apart(settings: list[dict[str, str]], column: str) -> list[dict[str, str]]:
+        if len(set(map(str, settings))) == len(settings) or len({row[column] for row in firsts}) == 1:
+            return settings
+        return [setting | {column: str(row[column])} for setting, row in zip(settings, firsts, strict=True)]
+
+    found = told_apart(found, "precision")
     commits = [sorted({row.get("commit") or "" for row in rows}) for rows in comparisons]
     if not set(commits[0]).intersection(*commits):  # the recipe itself may have changed in between
         found = [setting | {"commit": own[0]} for setting, own in zip(found, commits, strict=True)]
-    for column in ("precision", "comparison"):
-        if len(set(map(str, found))) < len(found) and len({row[column] for row in firsts}) > 1:
-            found = [setting | {column: str(row[column])} for setting, row in zip(found, firsts, strict=True)]
-    return found
+    return told_apart(found, "comparison")
 
 
 def _cells(line: Line) -> dict[str, Any]:
