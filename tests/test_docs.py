@@ -39,7 +39,8 @@ def test_contrasts_stay_within_a_comparison():
 
 
 def test_a_change_is_a_row_and_each_norm_is_set_against_its_own_ln():
-    table = TABLES["render"]("changes", r"ptb scale=cpu norms=(ln|bn) seeds=1 \S+ (model.placement=post )?\S+ on AMD")
+    runs = r"ptb scale=cpu norms=(ln|bn) seeds=1 \S+ (model.placement=post )?model.autocast=off on AMD"
+    table = TABLES["render"]("changes", runs)
     header, _, *lines = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     assert header == ["change", "ln", "bn"]
     assert lines == [["none", "99.33", "99.58 (+0.25)"], ["`model.placement=post`", "93.35", "95.48 (+2.13)"]]
