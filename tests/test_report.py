@@ -112,6 +112,12 @@ def test_another_commit_does_not_hide_another_precision():
     assert [line[:3] for line in table.cells] == [["ln", "fp32", "v1"], ["ln", "bf16", "v2"]]
 
 
+def test_a_comparison_names_every_commit_of_its_runs():
+    paired = seeds("ln", LN, commit="v2") + seeds("pn", LN, commit="v1")
+    (table,) = tables(paired + seeds("ln", LN, comparison="d", commit="v3"))
+    assert [line[:2] for line in table.cells] == [["ln", "v1, v2"], ["pn", "v1, v2"], ["ln", "v3"]]
+
+
 def test_runs_of_another_release_are_no_point_of_a_sweep(tmp_path):
     runs = seeds("ln", LN, commit="v1") + seeds("ln", LN, commit="v2", comparison="d", settings='{"a.b": 1}')
     records.add_to_csv(tmp_path / "runs.csv", runs)

@@ -131,7 +131,8 @@ def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
     found = told_apart(found, "precision")
     commits = [sorted({row.get("commit") or "" for row in rows}) for rows in comparisons]
     if not set(commits[0]).intersection(*commits):  # the recipe itself may have changed in between
-        found = [setting | {"commit": own[0]} for setting, own in zip(found, commits, strict=True)]
+        names = [", ".join(filter(None, own)) for own in commits]
+        found = [setting | {"commit": name} for setting, name in zip(found, names, strict=True)]
     return told_apart(found, "comparison")
 
 
