@@ -14,7 +14,7 @@ setup(
     python_requires=">=3.10,<3.13",
     # configs/ and data_prep/ are linked into the package, so a wheel has no other top-level name.
     packages=[PACKAGE, *(f"{PACKAGE}.{name}" for name in find_packages(PACKAGE))],
-    package_data={PACKAGE: ["configs/**/*.yaml", "experiments/report/*.html"]},
+    package_data={PACKAGE: ["configs/**/*.yaml", "report/*.html"]},
     install_requires=[
         # The official release cannot be imported on Python 3.11; see docs/install.md.
         'fairseq==0.12.2; python_version < "3.11"',
@@ -40,5 +40,5 @@ setup(
         "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard"],
         "lint": ["ruff==0.17.8", "mypy==2.5.0"],
     },
-    entry_points={"console_scripts": [f"powernorm = {PACKAGE}.experiments.cli:main"]},
+    entry_points={"console_scripts": [f"powernorm = {PACKAGE}.cli:main"]},
 )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fairseq.data import Dictionary
 
 from ..errors import UserError
-from ..training.labelling import DESCRIPTION, FEATURE_DICTIONARY
+from ..plugin.labelling import DESCRIPTION, FEATURE_DICTIONARY
 from . import vocabulary
 from .binarize import binarize
 from .corpus import SPLITS, Corpus, DataOptions, Layout, Part

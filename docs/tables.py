@@ -16,10 +16,11 @@ from scipy import special
 from tabulate import tabulate
 
 from powernorm_fairseq.benchmarks import suite
-from powernorm_fairseq.experiments import evidence, records, table_formats
-from powernorm_fairseq.experiments.metrics import METRICS
-from powernorm_fairseq.experiments.report.collect import collect
-from powernorm_fairseq.experiments.tables import Line, Table, difference_cell, mark_supported, tables
+from powernorm_fairseq.report import table_formats
+from powernorm_fairseq.report.collect import collect
+from powernorm_fairseq.report.tables import Line, Table, difference_cell, mark_supported, tables
+from powernorm_fairseq.results import evidence, records
+from powernorm_fairseq.results.metrics import METRICS
 
 ROOT = Path(__file__).parents[1]
 RUNS = ROOT / "results" / "runs.csv"

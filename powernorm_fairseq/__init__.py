@@ -10,7 +10,12 @@ if importlib.util.find_spec("fairseq"):
     # On import, fairseq sets up the root logger unless it has a handler. That is for the program to do.
     _placeholder = logging.NullHandler()
     logging.root.addHandler(_placeholder)
-    from . import architectures  # noqa: F401
-    from .training import checkpoint_types, fused_adam, fused_cross_entropy, labelling  # noqa: F401
+    from .plugin import (  # noqa: F401
+        architectures,  # noqa: F401
+        checkpoint_types,
+        fused_adam,
+        fused_cross_entropy,
+        labelling,
+    )
 
     logging.root.removeHandler(_placeholder)

@@ -9,8 +9,8 @@ import torch
 from hypothesis import settings
 
 from powernorm_fairseq.data_prep import synthetic
-from powernorm_fairseq.experiments import plan
-from powernorm_fairseq.experiments.request import parse_request
+from powernorm_fairseq.experiments.planning import plan
+from powernorm_fairseq.experiments.planning.request import parse_request
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

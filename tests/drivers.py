@@ -10,9 +10,10 @@ from fairseq import options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
-from powernorm_fairseq.experiments import cli, records
-from powernorm_fairseq.experiments.process import run_fairseq
-from powernorm_fairseq.experiments.recipe import PACKAGE
+from powernorm_fairseq import cli
+from powernorm_fairseq.experiments.planning.recipe import PACKAGE
+from powernorm_fairseq.experiments.running.process import run_fairseq
+from powernorm_fairseq.results import records
 
 DECODER = "--decoder-embed-dim 16 --decoder-ffn-embed-dim 24 --decoder-layers 2 --decoder-attention-heads 2"
 ENCODER = DECODER.replace("decoder", "encoder")

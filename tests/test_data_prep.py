@@ -10,9 +10,9 @@ from fairseq.data import Dictionary, data_utils
 
 from powernorm_fairseq.data_prep import CORPORA, clean, download, iwslt14, text
 from powernorm_fairseq.errors import UserError
-from powernorm_fairseq.experiments import plan
-from powernorm_fairseq.experiments.metrics import METRICS
-from powernorm_fairseq.experiments.request import parse_request
+from powernorm_fairseq.experiments.planning import plan
+from powernorm_fairseq.experiments.planning.request import parse_request
+from powernorm_fairseq.results.metrics import METRICS
 
 
 def prepare(corpus, tmp_path, *keys):

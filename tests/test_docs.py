@@ -9,8 +9,8 @@ from drivers import TRANSLATION, train
 from scipy import stats
 
 from powernorm_fairseq.diagnostics import log_file
-from powernorm_fairseq.experiments.evidence import paired_difference
 from powernorm_fairseq.models.config import TranslationConfig
+from powernorm_fairseq.results.evidence import paired_difference
 
 ROOT = Path(__file__).parents[1]
 TABLES = runpy.run_path(str(ROOT / "docs" / "tables.py"))

@@ -11,7 +11,7 @@ import torch
 from drivers import LM, TRANSLATION, assert_same, build, fairseq, powernorm, run, saved_weights
 from fairseq import checkpoint_utils
 
-from powernorm_fairseq.experiments.recipe import CONFIGS, PACKAGE
+from powernorm_fairseq.experiments.planning.recipe import CONFIGS, PACKAGE
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from powernorm_fairseq import hardware
+from powernorm_fairseq.kernels import projected_loss
 from powernorm_fairseq.models import attention
-from powernorm_fairseq.training import projected_loss
-from powernorm_fairseq.training.beam_search import TwoStageBeamSearch
+from powernorm_fairseq.plugin.beam_search import TwoStageBeamSearch
 
 ADAM = "--lr 0.003 --adam-eps 1e-4 --weight-decay 0.1 --clip-norm 0.5"
 
@@ -104,7 +104,7 @@ def test_attention_in_bf16_is_that_of_fp32(keys):
 MANY_SHAPES = """
 import sys, torch
 from drivers import LM, build
-from powernorm_fairseq.models.linear import _onednn
+from powernorm_fairseq.kernels.linear import _onednn
 build(sys.argv[1], LM)
 for rows in [8, *range(9, 100), 8]:
     _onednn(torch.ones(rows, 16), torch.ones(16, 16))

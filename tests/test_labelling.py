@@ -11,8 +11,9 @@ from drivers import COMMON, ENCODER, assert_same, make_trainer, powernorm, rows
 
 from powernorm_fairseq.data_prep import conll2003, imdb
 from powernorm_fairseq.errors import UserError
-from powernorm_fairseq.experiments import metrics, plan
-from powernorm_fairseq.experiments.request import parse_request
+from powernorm_fairseq.experiments.planning import plan
+from powernorm_fairseq.experiments.planning.request import parse_request
+from powernorm_fairseq.results import metrics
 
 FLAGS = f"--task labelling --arch transformer_encoder_pn --criterion cross_entropy {ENCODER} {COMMON}"
 IOB1 = """-DOCSTART- -X- O O

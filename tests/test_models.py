@@ -5,8 +5,8 @@ from fairseq import checkpoint_utils
 from torch.testing import assert_close
 
 from powernorm_fairseq import hardware
+from powernorm_fairseq.kernels import backends
 from powernorm_fairseq.models import dropout
-from powernorm_fairseq.norms import backends
 from powernorm_fairseq.norms.registry import norm_name
 
 STOCK_TRANSLATION = TRANSLATION.replace("transformer_pn", "transformer")

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from reference import Reference
 from torch.testing import assert_close
 
-from powernorm_fairseq.norms import attach, backends, build_norm, passes, training_pass
+from powernorm_fairseq.kernels import backends
+from powernorm_fairseq.norms import attach, build_norm, passes, training_pass
 
 RULES = [
     ("bn", {}),
@@ -146,7 +147,7 @@ COMPILED_CASES = [
 
 @pytest.mark.parametrize("rule", RULES, ids=str)
 def test_cpu_loops_follow_the_reference(rule):
-    assert backends.passes_for(torch.zeros(7 * 43, 128)) is not passes
+    assert passes.fastest_for(torch.zeros(7 * 43, 128)) is not passes
     for case in COMPILED_CASES:
         check_against_reference(rule, [7, 43], *case, seed=0)
 

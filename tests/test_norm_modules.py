@@ -9,7 +9,8 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from powernorm_fairseq.norms import NORMS, attach, backends, build_norm
+from powernorm_fairseq.kernels import backends
+from powernorm_fairseq.norms import NORMS, attach, build_norm
 
 BATCH_AXIS = ["bn", "rbn", "pn_v", "pn"]
 

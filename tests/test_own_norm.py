@@ -11,7 +11,7 @@ from drivers import TRANSLATION, rows, train
 from torch.testing import assert_close
 
 from powernorm_fairseq.data_prep.prepared import Prepared
-from powernorm_fairseq.experiments.identity import identity
+from powernorm_fairseq.experiments.planning.identity import identity
 from powernorm_fairseq.norms import NORMS, build_norm
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "my_norms"

@@ -7,8 +7,8 @@ from fairseq import models
 from fairseq.data import Dictionary
 
 from powernorm_fairseq.data_prep.prepared import Prepared
-from powernorm_fairseq.experiments import plan, recipe
-from powernorm_fairseq.experiments.request import parse_request, spelt
+from powernorm_fairseq.experiments.planning import plan, recipe
+from powernorm_fairseq.experiments.planning.request import parse_request, spelt
 
 PUBLISHED = ["iwslt14", "wmt14", "wmt16", "ptb", "wikitext103", "wikitext2"]
 

@@ -14,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from powernorm_fairseq.experiments import evidence, records, table_formats
-from powernorm_fairseq.experiments.history import History, place_in_model
-from powernorm_fairseq.experiments.published import published
-from powernorm_fairseq.experiments.report.collect import collect
-from powernorm_fairseq.experiments.tables import DIFFERENCE, Bold, tables
+from powernorm_fairseq.report import table_formats
+from powernorm_fairseq.report.collect import collect
+from powernorm_fairseq.report.published import published
+from powernorm_fairseq.report.tables import DIFFERENCE, Bold, tables
+from powernorm_fairseq.results import evidence, records
+from powernorm_fairseq.results.history import History, place_in_model
 
 HOSTILE = "=1+1 <b>&amp; *a* [x](y) | $\\frac{ %_#"
 LN = [100, 103, 106]

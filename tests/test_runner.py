@@ -16,9 +16,11 @@ import sacrebleu
 from drivers import assert_same, powernorm, rows, run, saved_weights
 
 from powernorm_fairseq.data_prep.prepared import Prepared
-from powernorm_fairseq.experiments import launcher, metrics, plan, records
-from powernorm_fairseq.experiments.request import parse_request
-from powernorm_fairseq.experiments.tables import tables
+from powernorm_fairseq.experiments.planning import plan
+from powernorm_fairseq.experiments.planning.request import parse_request
+from powernorm_fairseq.experiments.running import launcher
+from powernorm_fairseq.report.tables import tables
+from powernorm_fairseq.results import metrics, records
 
 QUICK = ["scale=smoke", "norms=pn", "data.subwords=120", "optimization.max_update=12", "model.autocast=off"]
 QUICK += ["report=false"]

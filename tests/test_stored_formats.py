@@ -6,9 +6,10 @@ import pytest
 
 from powernorm_fairseq.data_prep.prepared import Prepared
 from powernorm_fairseq.errors import UserError
-from powernorm_fairseq.experiments import recipe, records
-from powernorm_fairseq.experiments.identity import identity
+from powernorm_fairseq.experiments.planning import recipe
+from powernorm_fairseq.experiments.planning.identity import identity
 from powernorm_fairseq.norms import build_norm
+from powernorm_fairseq.results import records
 
 STATE = {
     "bn": "is_bn_groups0 running_mean running_var",

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from fairseq.data import Dictionary
 
-from ..experiments import plan, recipe
-from ..experiments.request import parse_request
-from ..experiments.run import Run
+from ..experiments.planning import plan, recipe
+from ..experiments.planning.request import parse_request
+from ..experiments.planning.run import Run
 from ..models.decoder import usable_cutoffs
 
 

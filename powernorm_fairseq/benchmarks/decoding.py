@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..checkpoints.saved import LAST
+from ..commands.run import compare
 from ..errors import UserError
-from ..experiments.checkpoints import LAST
-from ..experiments.compare import compare
-from ..experiments.request import parse_request
-from ..experiments.run import Run
+from ..experiments.planning.request import parse_request
+from ..experiments.planning.run import Run
 from .contenders import planned, stock, with_settings
 from .measure import Comparison, Sample, compared, interleaved, run_command
 

@@ -18,7 +18,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
 from ..diagnostics.recorder import SPECTRA_EVERY
-from ..experiments.run import Run
+from ..experiments.planning.run import Run
 from .contenders import planned, with_settings
 from .measure import Comparison
 

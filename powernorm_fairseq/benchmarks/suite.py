@@ -10,9 +10,9 @@ import torch
 from tabulate import tabulate
 
 from .. import hardware
-from ..experiments.execute import commit
-from ..experiments.files import csv_text, write_text
-from ..experiments.request import one_of
+from ..experiments.planning.request import one_of
+from ..experiments.running.execute import commit
+from ..files import csv_text, write_text
 from . import decoding, layers, preparation, recording, training
 from .measure import Comparison
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 
 from .. import hardware
-from ..experiments.progress import logged_statistics
-from ..experiments.run import Run
+from ..experiments.planning.run import Run
+from ..results.history import logged_statistics
 from .contenders import planned, stock, with_settings
 from .measure import Comparison, Sample, compared, interleaved, run_command
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..norms import BatchAxisNorm, Moments, PowerNorm, backends, passes
+from ..kernels import backends
+from ..norms import BatchAxisNorm, Moments, PowerNorm, passes
 from ..norms.passes import Tokens
 from . import measures
 from .measures import Measures
@@ -49,7 +50,7 @@ def as_tokens(norm: nn.Module, x: Tensor, padding: Tensor | None) -> Tokens:
 def moment_sums(tokens: Tokens) -> Tensor:
     """n, Σu and Σu²: [3, C], by the norms' own fast pass."""
     tokens = tokens._replace(x=tokens.x.detach(), padding=tokens.padding.detach())  # a compiler guards on a view's base
-    chosen = backends.passes_for(tokens.x, training=True)
+    chosen = passes.fastest_for(tokens.x, training=True)
     return backends.run(chosen.moments, [tokens.x, tokens.padding], tokens)[0]
 
 

@@ -1,1 +1,1 @@
-"""Plan, train, average and score comparisons of norms: the `powernorm` command."""
+"""From what a user asks for to runs, and from runs to results."""

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..kernels.linear import Linear, linear
 from .dropout import Dropout
-from .linear import Linear, linear
 
 FEW_QUERIES = 12
 MANY_KEYS = 512

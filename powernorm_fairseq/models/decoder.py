@@ -9,11 +9,11 @@ from fairseq.models import FairseqIncrementalDecoder
 from fairseq.modules import AdaptiveInput, AdaptiveSoftmax
 from torch import Tensor, nn
 
+from ..kernels.linear import Linear
 from .attention import attention_bias
 from .beam_cache import BeamCache
 from .config import Stack
 from .layer import Context
-from .linear import Linear
 from .stack import LayerStack, embedding, hide_padding, unless_empty
 
 EncoderOut = dict[str, list[Tensor]]

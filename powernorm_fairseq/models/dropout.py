@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from fairseq.modules import FairseqDropout
 from torch import Tensor
 
-from ..norms.backends import cpu_loops
+from .. import kernels
+from ..kernels.backends import cpu_loops
 
 
 class Dropout(FairseqDropout):
@@ -23,7 +24,7 @@ class Dropout(FairseqDropout):
 
     def forward(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
         """residual + dropout(x). With `overwrite` it may take x's memory, so nothing else may need x."""
-        if self.rate and (loop := cpu_loops(f"{__package__}.cpu_dropout", x, training=True)):
+        if self.rate and (loop := cpu_loops(f"{kernels.__name__}.cpu_dropout", x, training=True)):
             # The seed comes from PyTorch's generator, so seeding, resuming and recomputation all repeat the mask.
             return _SeededDropout.apply(loop.dropout, x, residual, self.p, int(torch.randint(2**62, ())), overwrite)
         x = F.dropout(x, self.p) if self.rate else x

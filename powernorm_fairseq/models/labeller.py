@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from fairseq.data import Dictionary
 from torch import Tensor, nn
 
+from ..kernels.linear import Linear
 from .base import NormComparisonModel
 from .config import Stack, read_stack
 from .layer import Context
-from .linear import Linear
 from .stack import LayerStack, embedding, hide_padding
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from fairseq import utils
 from torch import Tensor, nn
 
+from ..kernels.linear import Linear
 from .attention import Attention
 from .beam_cache import BeamCache
 from .config import Stack
 from .dropout import Dropout
-from .linear import Linear
 from .norm_choice import make_norm
 
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from . import backends, passes
+from ..kernels import backends
+from . import passes
 from .passes import Tokens
 from .registry import norm_name, require
 from .statistics import Backward, Moments, Update
@@ -91,7 +92,7 @@ class BatchAxisNorm(nn.Module):
         if torch.is_grad_enabled():
             return _evaluate(self, tokens, passes).view_as(x)
         tokens = tokens._replace(x=tokens.x.detach())
-        chosen = backends.passes_for(tokens.x)
+        chosen = passes.fastest_for(tokens.x)
         return backends.run(_evaluate, [tokens.x, tokens.padding], self, tokens, chosen).view_as(x)
 
     def as_tokens(self, x: Tensor, padding_mask: Tensor | None = None) -> Tokens:

@@ -9,7 +9,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from .cpu_kernel import FAST_MATH, Array, as_array, kernel
+from ..kernels.cpu_kernel import FAST_MATH, Array, as_array, kernel
 from .passes import Tokens
 
 BLOCK = 128  # tokens

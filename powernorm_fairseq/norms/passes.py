@@ -4,10 +4,14 @@ This is the definition. On a GPU `torch.compile` fuses it; `cpu_passes` has the 
 N is the number of tokens and C the width. Per-channel vectors are [C], in float32 or float64.
 """
 
+import sys
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from ..kernels.backends import cpu_loops
 
 
 class Tokens(NamedTuple):
@@ -16,6 +20,11 @@ class Tokens(NamedTuple):
     groups: int  # of the layer scale; 0 = none
     eps: float
     factors: Tensor | None = None  # [N, G]: what layer scale multiplies each group by, once `moments` has found it
+
+
+def fastest_for(x: Tensor, training: bool = False) -> ModuleType:
+    """This module, or `cpu_passes`."""
+    return cpu_loops(f"{__package__}.cpu_passes", x, training) or sys.modules[__name__]
 
 
 def moments(tokens: Tokens) -> tuple[Tensor, Tensor]:

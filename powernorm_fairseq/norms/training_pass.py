@@ -6,8 +6,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from . import backends
-from .passes import Tokens
+from ..kernels import backends
+from .passes import Tokens, fastest_for
 from .statistics import Backward, Moments
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class TrainingPass(torch.autograd.Function):
 
 
 def _forward(layer: "BatchAxisNorm", tokens: Tokens, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-    passes = backends.passes_for(tokens.x, training=True)
+    passes = fastest_for(tokens.x, training=True)
     sums, factors = passes.moments(tokens)
     batch = Moments.from_sums(_over_batch(layer, sums), layer.updates.dtype)
     center, scale = layer.standardize(batch)
@@ -67,7 +67,7 @@ def _backward(
     sums: Tensor,
     vectors: Tensor,
 ) -> tuple[Tensor, ...]:
-    passes = backends.passes_for(tokens.x, training=True)
+    passes = fastest_for(tokens.x, training=True)
     center, scale, *moments = vectors.unbind()
     batch = Moments(*moments)
     dy_sums = passes.gradient_sums(tokens, dy, center)

@@ -1,0 +1,47 @@
+"""Run a checkpoint on its own training data again, without training it."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils, utils
+
+from ..errors import UserError
+from . import saved as checkpoints
+
+NO_LAYER_DROP: dict[str, Any] = dict.fromkeys(["layerdrop", "encoder_layerdrop", "decoder_layerdrop"], 0.0)
+
+
+class Replay:
+    """The model is on the GPU if there is one, and so are the batches."""
+
+    def __init__(self, path: Path, data: Path | None = None, split: str | None = None) -> None:
+        checkpoints.read(path)  # to name the fault, if it is no checkpoint
+        try:
+            overrides = NO_LAYER_DROP | ({"data": str(data)} if data else {})
+            (model,), self.cfg, self.task = checkpoint_utils.load_model_ensemble_and_task([str(path)], overrides)
+            self.split = split or self.cfg.dataset.train_subset
+            self.task.load_dataset(self.split)
+        except FileNotFoundError as error:
+            raise UserError(f"The data that {path} was trained on is needed ({error}): pass --data DIR.") from None
+        except (KeyError, ValueError, RuntimeError, AssertionError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise UserError(f"{path} cannot be loaded; does it need --user-dir, or other --data? {cause}") from None
+        self.gpu = torch.cuda.is_available()
+        self.model = model.float().to("cuda" if self.gpu else "cpu")
+
+    def batches(self, count: int, tokens: int | None = None) -> Iterator[dict[str, Any]]:
+        """In random order, made as in training. `tokens` replaces training's limits on a batch's size."""
+        limit = tokens or self.cfg.dataset.max_tokens
+        self.task.dataset_to_epoch_iter.clear()
+        iterator = self.task.get_batch_iterator(
+            self.task.dataset(self.split),
+            max_tokens=limit,
+            max_sentences=None if tokens else self.cfg.dataset.batch_size,
+            max_positions=utils.resolve_max_positions(self.task.max_positions(), self.model.max_positions(), limit),
+            ignore_invalid_inputs=True,
+        )
+        for sample in itertools.islice(iterator.next_epoch_itr(shuffle=True), count):
+            yield utils.move_to_cuda(sample) if self.gpu else sample

@@ -1,0 +1,1 @@
+"""The subcommands of `powernorm`. All printing for the user happens here."""

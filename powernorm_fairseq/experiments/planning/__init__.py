@@ -1,0 +1,1 @@
+"""From a request to runs. Whatever can be refused is refused here, before any training."""

@@ -1,0 +1,1 @@
+"""Train and score runs, on this machine or on a cluster."""

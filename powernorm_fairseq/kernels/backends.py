@@ -1,0 +1,76 @@
+"""Choose how to run the passes: Numba loops on a CPU, `torch.compile` on a GPU, else plain PyTorch."""
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+# Toy models, such as the smoke runs', finish sooner than a compiler would.
+MIN_COMPILED_WIDTH = 128
+MIN_COMPILED_CPU_ELEMENTS = 2**14
+MAX_TOY_TRAINING_ELEMENTS = 2**17  # a narrow model that trains on larger batches is no toy
+
+Result = TypeVar("Result")
+
+
+@functools.cache
+def numba_module(name: str) -> ModuleType | None:
+    """Import a module of Numba loops on first use. None where Numba can't run, as with too new a NumPy."""
+    try:
+        return importlib.import_module(name)
+    except (ImportError, RuntimeError) as error:  # the latter: Numba has no folder to keep its cache in
+        warnings.warn(f"Using plain PyTorch, which is slower, because Numba cannot run: {error}", stacklevel=2)
+        return None
+
+
+def worth_compiling(x: Tensor, training: bool = False) -> bool:
+    """Not under someone else's `torch.compile`, which should see plain PyTorch and fuse it with the rest."""
+    if torch.compiler.is_compiling() or x.dtype == torch.float64:
+        return False
+    wide = x.shape[-1] >= MIN_COMPILED_WIDTH
+    if not x.is_cpu:
+        return wide
+    return (wide and x.numel() >= MIN_COMPILED_CPU_ELEMENTS) or (training and x.numel() > MAX_TOY_TRAINING_ELEMENTS)
+
+
+def cpu_loops(module: str, x: Tensor, training: bool) -> ModuleType | None:
+    """A module of Numba loops, if x is for them and they can run."""
+    return numba_module(module) if x.is_cpu and worth_compiling(x, training) else None
+
+
+class FusedOnGpu:
+    """A function that `torch.compile` fuses into a few GPU kernels, with only the number of tokens left variable."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.plain = function
+        self.compiled: Callable[..., Any] | None = None
+
+    def __call__(self, per_token: list[Tensor], *arguments: Any) -> Any:
+        """Call the function on `arguments`. `per_token` lists those tensors among them whose first size varies."""
+        if self.compiled is None:
+            self.compiled = torch.compile(self.plain, dynamic=False)
+        for tensor in per_token:
+            torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        try:
+            with torch.autocast("cuda", enabled=False):  # one compiled version serves with and without autocast
+                return self.compiled(*arguments)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            warnings.warn(f"Using plain PyTorch, which is slower, because compiling failed: {error}", stacklevel=2)
+            self.compiled = self.plain
+            return self.plain(*arguments)
+
+
+_fused = functools.cache(FusedOnGpu)
+
+
+def run(function: Callable[..., Result], per_token: list[Tensor], *arguments: Any) -> Result:
+    """Call `function(*arguments)`, fused if the input, per_token[0], is on a GPU and wide enough to be worth it."""
+    x = per_token[0]
+    if x.is_cuda and worth_compiling(x) and len(x) > 1:
+        return _fused(function)(per_token, *arguments)
+    return function(*arguments)

@@ -1,0 +1,80 @@
+"""Write `report.html`, and beside it `report/` with the same tables and figures as files."""
+
+import base64
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import matplotlib.style
+from filelock import FileLock
+
+from .. import __version__
+from ..files import replacing, write_text
+from ..results.records import Row, grouped
+from . import style, table_formats
+from .collect import collect
+from .figures import Plot, comparison_plots
+from .sweeps import sweep_plots
+from .tables import Bold, Table, tables
+
+PAGE, FOLDER = "report.html", "report"
+
+
+class Image(NamedTuple):
+    title: str
+    reading: str
+    file: str  # without its ending
+    png: str  # in base64
+
+
+class Section(NamedTuple):
+    title: str
+    images: list[Image]
+
+
+def write_report(paths: list[Path], out: Path) -> Path:
+    rows = collect(paths)
+    found, folder = tables(rows), out / FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"), matplotlib.style.context(style.SETTINGS, after_reset=True):
+        write_text(folder / "tables.md", "\n\n".join(map(table_formats.markdown, found)) + "\n")
+        preamble = "% Needs \\usepackage{booktabs,graphicx}"
+        write_text(folder / "tables.tex", "\n\n".join([preamble, *map(table_formats.latex, found)]) + "\n")
+        # With the mark, spreadsheets read it as UTF-8.
+        write_text(folder / "tables.csv", "\ufeff" + table_formats.spreadsheet(found))
+        styles = style.styles(row["norm"] for row in rows)
+        sections = [section for table in found for section in _sections(table, styles, folder) if section.images]
+        write_text(out / PAGE, _render(found, sections, rows))
+    return out / PAGE
+
+
+def _sections(table: Table, styles: dict[str, style.Style], folder: Path) -> list[Section]:
+    runs = [line.seeds[0] | {"line": line} for line in table.lines]
+    title, stem = f"{runs[0]['corpus']}, {runs[0]['scale']} scale", f"{runs[0]['recipe']}-{runs[0]['scale']}"
+    sections = []
+    for comparison in grouped(runs, "comparison"):
+        lines = [run["line"] for run in comparison]
+        plots = comparison_plots(lines, styles)
+        images = [_save(plot, folder, f"{stem}-{comparison[0]['comparison']}") for plot in plots]
+        sections.append(Section(", ".join([title, *(f"{k}={v}" for k, v in lines[0].setting.items())]), images))
+    sweeps = [_save(plot, folder, f"{stem}-{runs[0]['comparison']}") for plot in sweep_plots(table.lines, styles)]
+    return [*sections, Section(f"{title}: sweeps", sweeps)]
+
+
+def _save(plot: Plot, folder: Path, stem: str) -> Image:
+    name, png = re.sub(r"[^A-Za-z0-9_-]", "_", f"{stem}-{plot.name}"), io.BytesIO()
+    plot.figure.savefig(png, format="png")
+    with replacing(folder / f"{name}.png") as temporary:
+        temporary.write_bytes(png.getvalue())
+    with replacing(folder / f"{name}.pdf") as temporary:
+        plot.figure.savefig(temporary, format="pdf", metadata={"CreationDate": None})  # the same runs, the same bytes
+    return Image(plot.title, plot.reading, f"{FOLDER}/{name}", base64.b64encode(png.getvalue()).decode())
+
+
+def _render(found: list[Table], sections: list[Section], rows: list[Row]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.render(tables=found, sections=sections, runs=rows, version=__version__)

@@ -1,0 +1,1 @@
+"""What is stored about runs, and the statistics on it."""
