@@ -38,7 +38,7 @@ setup(
     ],
     extras_require={
         "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard"],
-        "lint": ["ruff==0.17.8", "mypy==2.5.0"],
+        "lint": ["ruff==0.17.8", "mypy==2.5.0", "import-linter"],
     },
     entry_points={"console_scripts": [f"powernorm = {PACKAGE}.cli:main"]},
 )

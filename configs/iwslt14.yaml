@@ -1,12 +1,12 @@
 # @package _global_
-# IWSLT14 De-En, as in Shen et al. (2020). Every norm trains for Wang et al.'s 60 epochs: stopping each
-# by its own patience would give them different numbers of updates.
+# IWSLT14 De-En, as in Shen et al. (2020).
 defaults:
   - _self_
   - shared
   - kind: translation
+  - placement: null # `post` also takes Wang et al.'s learning rate
   - scale: paper
-  - scale/translation: ${defaults.3.scale}
+  - scale/translation: ${defaults.4.scale}
   - norm: pn
 
 model:
@@ -18,9 +18,10 @@ optimizer:
   weight_decay: 1.0e-4
 optimization:
   lr: [1.5e-3]
-  max_epoch: 60
+  max_epoch: 150 # our bound; patience is meant to end a run
 checkpoint:
-  keep_last_epochs: 5 # these are averaged
+  patience: 5
+  keep_last_epochs: 5 # so many are averaged
 generation:
   beam: 5
   lenpen: 1.0

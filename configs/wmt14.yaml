@@ -1,5 +1,5 @@
 # @package _global_
-# WMT En-De with the big model, as in Shen et al. (2020). They stop by patience; the number of updates is ours.
+# WMT En-De with the big model, as in Shen et al. (2020).
 defaults:
   - _self_
   - shared
@@ -15,10 +15,11 @@ model:
   decoder_attention_heads: 16
 optimization:
   lr: [3.0e-3]
-  max_update: 30000
+  max_update: 100000 # our bound; patience is meant to end a run
   update_freq: [128] # batches in an update; `powernorm run` divides them among the devices
 checkpoint:
-  keep_last_epochs: 10 # these are averaged
+  patience: 10
+  keep_last_epochs: 10 # so many are averaged
 generation:
   beam: 4
   lenpen: 0.6

@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..errors import UserError
-from .corpus import SPLITS, Corpus, Layout, Moses, Part
+from .corpus import SPLITS, Corpus, Layout, Part
 
 Row = tuple[str, ...]  # one line in each language
 
@@ -29,21 +29,6 @@ def aligned(parts: list[Part]) -> Iterator[Row]:
                 first, second = (number if line is None else longer for line in row)
                 raise UserError(f"{part.files[0]} has {first:,} lines but {part.files[1]} has {second:,}.")
             yield row
-
-
-@functools.cache
-def _tokenizer(language: str) -> Any:
-    from sacremoses import MosesTokenizer  # slow to import, and most corpora do without
-
-    return MosesTokenizer(language)
-
-
-def tokenize(moses: Moses, languages: Row, row: Row) -> Row:
-    lines = (
-        _tokenizer(language).tokenize(line, aggressive_dash_splits=moses.split_hyphens, return_str=True)
-        for language, line in zip(languages, row, strict=True)
-    )
-    return tuple(line.lower() if moses.lowercase else line for line in lines)
 
 
 def windows(rows: Iterable[Any]) -> Iterator[list[Any]]:
@@ -91,7 +76,7 @@ def write_clean_text(
         def rows(split: str) -> Iterable[Row]:
             raw = aligned(getattr(layout, split))
             if layout.moses:
-                raw = _on_every_core(functools.partial(tokenize, layout.moses, languages), raw)
+                raw = _on_every_core(functools.partial(layout.moses.tokenize, languages, split), raw)
             return tqdm(raw, f"reading {split}", unit=" lines", leave=False, disable=None)
 
         # Unequal files are misaligned from somewhere on, so find them even if only their start will be used.

@@ -1,12 +1,14 @@
 """How a corpus is described."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .download import Download
-from .text import Folder, read_lines
+from .folder import Folder
+from .moses import Moses
+from .text import read_lines
 
 SPLITS = ("train", "valid", "test")
 MAX_SENTENCE_TOKENS = 1024  # fairseq's default number of positions
@@ -19,6 +21,7 @@ class DataOptions:
     languages: tuple[str, ...] = ()
     subwords: int | None = None  # None keeps whole words
     train_lines: int | None = None
+    file_names: dict[str, str] = field(default_factory=dict)  # the user's own, by split
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,6 @@ class Part:
 
     files: tuple[Path, ...]
     read: Callable[[Path], Iterator[Any]] = read_lines
-
-
-@dataclass(frozen=True)
-class Moses:
-    lowercase: bool = False
-    split_hyphens: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,9 @@ class Layout:
     moses: Moses | None = None  # None: take the text as it is
     hold_out_every: int = 0  # every so many training pairs go to validation
 
+    def files(self) -> dict[str, list[Path]]:
+        return {split: [path for part in getattr(self, split) for path in part.files] for split in SPLITS}
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -55,14 +55,12 @@ class Corpus:
     languages: tuple[str, ...] = ()  # source and target
     downloads: tuple[Download, ...] = ()
     complete_lines: int = 0  # a training set with fewer, dropped ones included, is labelled a subset
+    moses_tokens: bool = False  # its text has Moses's escapes, such as &apos;s
     max_words: int = 250  # longer training pairs are dropped
     max_ratio: float = float("inf")  # and so are those with one side this many times as long as the other
 
 
-def one_file_each(folder: Folder, pattern: str, languages: tuple[str, ...] = ("",)) -> Layout:
-    """The layout with a file for each split and language, named by `pattern`."""
-    train, valid, test = (
-        [Part(tuple(folder.find(pattern.format(split=split, language=language)) for language in languages))]
-        for split in SPLITS
-    )
+def one_file_each(files: dict[str, tuple[Path, ...]], read: Callable[[Path], Iterator[Any]] = read_lines) -> Layout:
+    """The layout of what `Folder.split_files` has found."""
+    train, valid, test = ([Part(files[split], read)] if split in files else [] for split in SPLITS)
     return Layout(train, valid, test)

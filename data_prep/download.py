@@ -5,6 +5,7 @@ import hashlib
 import shutil
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -20,8 +21,9 @@ CONNECT_SECONDS, READ_SECONDS = 5, 60
 @dataclass(frozen=True)
 class Download:
     url: str
-    checksum: str | None  # "sha256:…", "md5:…" or "git:…" (a blob's hash); None where none is published
+    checksum: str  # "sha256:…", "md5:…" or "git:…" (a blob's hash)
     members: tuple[str, ...] = ()  # for an archive, patterns for the names of the files that are needed
+    reissued: bool = False  # other archives of this name have the same files, so a user's copy may have another hash
 
     @property
     def name(self) -> str:
@@ -48,19 +50,11 @@ def fetch(download: Download, folder: Path) -> Path:
                 f"Could not download {download.url} ({reason}). Fetch it another way and save it as {path}, "
                 "or pass raw=DIR with your copy, or raw=synthetic to try the pipeline on built-in data."
             ) from None
-    if download.checksum is None:  # then at least it must stay what it was when first seen
-        record = path.with_name(f"{path.name}.sha256")
-        if not record.exists():
-            record.write_text(pooch.file_hash(str(path)))
-        if pooch.file_hash(str(path)) != record.read_text():
-            raise UserError(f"{path} is damaged or has been replaced: fetch it again, and delete {record}.")
     check(download, path, str(path))
     return path
 
 
 def check(download: Download, path: Path, description: str) -> None:
-    if download.checksum is None:
-        return
     algorithm, expected = download.checksum.split(":")
     if algorithm == "git":
         actual = hashlib.sha1(b"blob %d\0" % path.stat().st_size + path.read_bytes()).hexdigest()
@@ -81,7 +75,7 @@ def unpack(download: Download, archive: Path, folder: Path) -> None:
             if any(fnmatch.fnmatchcase(name, pattern) for pattern in download.members):
                 with open(folder / name, "wb") as file:
                     shutil.copyfileobj(content, file)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         raise UserError(f"{archive} is damaged ({error}). Fetch it again.") from None
 
 

@@ -6,16 +6,18 @@ import tarfile
 import unicodedata
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import regex
 
 from ..errors import UserError
-from .corpus import Corpus, Layout, Part
+from .corpus import Corpus, Layout, Part, one_file_each
 from .download import Download
+from .folder import Folder
 from .labelled import STRAIGHT_QUOTES, Example
-from .text import Folder, read_lines
+from .text import read_lines
 
 ARCHIVE = "aclImdb_v1.tar"
 HOLD_OUT_EVERY = 10
@@ -62,10 +64,11 @@ def read_review(path: Path) -> Iterator[Example]:
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
     unpacked = [path.parents[1] for depth in ("", "*/") for path in folder.root.glob(f"{depth}train/pos")]
+    if "train.jsonl" in folder or folder.chosen or not (unpacked or ARCHIVE in folder):
+        layout = one_file_each(folder.split_files(["{split}.jsonl"], optional="valid"), read_json_lines)
+        return replace(layout, hold_out_every=HOLD_OUT_EVERY)
 
     def parts(split: str) -> list[Part]:
-        if "train.jsonl" in folder or not (unpacked or ARCHIVE in folder):
-            return [Part((folder.find(f"{split}.jsonl"),), read_json_lines)]
         if ARCHIVE in folder:
             return [Part((folder.find(ARCHIVE),), partial(read_archive, split))]
         files = sorted(path for label in ("neg", "pos") for path in unpacked[0].glob(f"{split}/{label}/[!.]*.txt"))
@@ -73,8 +76,7 @@ def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
             raise UserError(f"{unpacked[0] / split} has no reviews in pos/ or neg/.")
         return [Part(tuple(files), read_review)]
 
-    valid = [Part((folder.find("valid.jsonl"),), read_json_lines)] if "valid.jsonl" in folder else []
-    return Layout(parts("train"), valid, parts("test"), hold_out_every=HOLD_OUT_EVERY)
+    return Layout(parts("train"), [], parts("test"), hold_out_every=HOLD_OUT_EVERY)
 
 
 IMDB = Corpus(

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .corpus import Corpus, Layout, Moses, Part
+from .corpus import Corpus, Layout, Part, one_file_each
 from .download import Download
-from .text import Folder, read_lines, read_segments
+from .folder import Folder
+from .moses import Moses
+from .text import read_lines, read_segments
 
 TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
 MOSES = Moses(lowercase=True)
@@ -36,12 +38,8 @@ def test_parts(folder: Folder, languages: tuple[str, ...]) -> list[Part]:
 
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
-    def tokenized(*stems: str) -> list[Part]:
-        files = (folder.find(*(f"{stem}.{language}" for stem in stems)) for language in languages)
-        return [Part(tuple(files), read_tokenized)]
-
-    if "valid.de" in folder:
-        return Layout(tokenized("train", "train.subset"), tokenized("valid"), tokenized("test"))
+    if "valid.de" in folder or folder.chosen:
+        return one_file_each(folder.split_files(["{split}.{language}"], languages), read_tokenized)
     talks = Part(tuple(folder.find(f"train.tags.de-en.{language}") for language in languages), read_talks)
     return Layout([talks], [], test_parts(folder, languages), MOSES, hold_out_every=23)
 
@@ -60,6 +58,7 @@ IWSLT14 = Corpus(
         ),
     ),
     complete_lines=160_000,  # of 160,239
+    moses_tokens=True,
     max_words=175,
     max_ratio=1.5,
 )

@@ -18,6 +18,8 @@ class Kind:
     metrics: tuple[str, ...]  # those that a data-bin of this kind can have as its main one
     paired: bool = False  # has a source and a target language
     has_subwords: bool = False
+    searches: bool = False  # scoring reads fairseq's `generation` keys
+    predicts_end: bool = False  # a line's end mark is a term of the loss
 
 
 def _built_in(write: Callable[[Path], None], like: Corpus, name: str) -> Callable[[Path], Corpus]:
@@ -37,7 +39,9 @@ KINDS = {
         ("fairseq-generate",),
         ("tokenized_bleu", "sacrebleu", "compound_split_bleu"),
         paired=True,
+        searches=True,
         has_subwords=True,
+        predicts_end=True,
     ),
     "lm": Kind(
         running_text.build,
@@ -45,6 +49,7 @@ KINDS = {
         ("fairseq-eval-lm",),
         ("perplexity", "subword_perplexity"),
         has_subwords=True,
+        predicts_end=True,
     ),
     "classification": Kind(
         partial(labelled.build, per_word=False),

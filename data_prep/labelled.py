@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fairseq.data import Dictionary
 
 from ..errors import UserError
-from ..plugin.labelling import DESCRIPTION, FEATURE_DICTIONARY
+from ..labelling_format import DESCRIPTION, FEATURE_DICTIONARY
 from . import vocabulary
 from .binarize import binarize
 from .corpus import SPLITS, Corpus, DataOptions, Layout, Part
@@ -30,6 +30,7 @@ class Example(NamedTuple):
 def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, folder: Path, per_word: bool) -> Prepared:
     splits = {split: _read(getattr(layout, split)) for split in SPLITS}
     given = len(splits["train"])
+    known = {_kind_of(label, per_word) for example in splits["train"] for label in example.labels.split()}
     # An order as good as random, and the same however the files were sorted. Copies of a text come together.
     train = sorted(splits["train"], key=lambda example: (hashlib.sha256(example.features.encode()).digest(), example))
     if not layout.valid:
@@ -49,6 +50,7 @@ def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, fold
 
     counts = Counter(feature for example in splits["train"] for feature in example.features.split())
     features, labels = vocabulary.words(Counter(dict(counts.most_common(MAX_FEATURES)))), _labels(splits, layout)
+    _refuse_unknown_labels(splits, layout, known, per_word)
     features.dictionary.save(str(folder / FEATURE_DICTIONARY))
     labels.dictionary.save(str(folder / "dict.txt"))
     for split, examples in splits.items():
@@ -65,8 +67,24 @@ def _read(parts: list[Part]) -> list[Example]:
     return [example for part in parts for path in part.files for example in part.read(path)]
 
 
+def _kind_of(label: str, per_word: bool) -> str:
+    """B-PER and I-PER are both of the kind PER."""
+    return label.split("-", 1)[-1] if per_word else label
+
+
+def _refuse_unknown_labels(splits: dict[str, list[Example]], layout: Layout, known: set[str], per_word: bool) -> None:
+    """No model could get these right, and most often they are misspelt."""
+    for split, files in layout.files().items():
+        found = {_kind_of(label, per_word) for example in splits[split] for label in example.labels.split()}
+        if unknown := found - known:
+            raise UserError(
+                f"{files[0]} has the label {min(unknown)!r}, which the training set lacks: it has "
+                f"{', '.join(sorted(known)[:10])}{', …' * (len(known) > 10)}. Mend the label, or take its examples out."
+            )
+
+
 def _labels(splits: dict[str, list[Example]], layout: Layout) -> vocabulary.Vocabulary:
-    """Of all splits, so that a label that training never saw is scored as the miss that it is."""
+    """Of all splits, since a subset of the training set may lack some."""
     found = {split: {label for e in examples for label in e.labels.split()} for split, examples in splits.items()}
     labels, source = sorted(set().union(*found.values())), layout.train[0].files[0]
     if len(found["train"]) < 2 or len(labels) > MAX_LABELS:
@@ -74,8 +92,6 @@ def _labels(splits: dict[str, list[Example]], layout: Layout) -> vocabulary.Voca
             f"{source} has {len(found['train']):,} different labels, and all splits {len(labels):,}: "
             f"training needs at least 2, and takes at most {MAX_LABELS:,}."
         )
-    if not found["train"] & found["test"]:
-        raise UserError(f"{layout.test[0].files[0]} has none of the labels of {source}, such as {min(found['train'])}.")
     dictionary = Dictionary()
     for label in labels:
         if label in dictionary:

@@ -10,12 +10,13 @@ from filelock import FileLock
 
 from ..errors import UserError
 from . import download, synthetic
-from .corpus import SPLITS, Corpus, DataOptions, Layout
+from .corpus import Corpus, DataOptions, Layout
+from .folder import Folder
 from .kinds import KINDS
 from .prepared import Prepared, fingerprint, is_data_bin, open_data_bin
-from .text import Folder
 
 SYNTHETIC_SUBWORDS = 1000
+REVISION = 2  # raise it whenever the same files would give another data-bin, so that none made earlier is reused
 
 
 def prepare(corpus: Corpus, options: DataOptions, out: Path) -> Prepared:
@@ -24,6 +25,8 @@ def prepare(corpus: Corpus, options: DataOptions, out: Path) -> Prepared:
     options = replace(options, languages=languages)
     if options.subwords and not kind.has_subwords:
         raise UserError(f"data.subwords cannot apply: {corpus.name} is read as whole words.")
+    if options.file_names and (options.raw in (None, "synthetic") or is_data_bin(Path(str(options.raw)))):
+        raise UserError(f"data.{min(options.file_names)} names a file of text, so it needs raw=DIR with your own.")
     if options.raw and options.raw != "synthetic" and is_data_bin(Path(options.raw)):
         data = open_data_bin(Path(options.raw).absolute(), corpus.name, languages)
         if data.languages != languages or data.metrics[0] not in kind.metrics:
@@ -67,10 +70,11 @@ def _archives(corpus: Corpus, options: DataOptions) -> list[tuple[download.Downl
     if options.raw is None:
         return [(item, download.fetch(item, options.downloads)) for item in corpus.downloads]
     archives = [(item, Path(options.raw) / item.name) for item in corpus.downloads if item.members]
-    if not all(path.exists() for _, path in archives):
+    if options.file_names or not all(path.exists() for _, path in archives):
         return []
     for item, path in archives:
-        download.check(item, path, str(path))
+        if not item.reissued:
+            download.check(item, path, str(path))
     return archives
 
 
@@ -78,15 +82,21 @@ def _prepare_files(corpus: Corpus, options: DataOptions, work: Path, out: Path) 
     languages = options.languages
 
     def locate(root: Path) -> Layout:
-        return corpus.locate(Folder(root), languages)
+        files = Folder(root, options.file_names)
+        layout = corpus.locate(files, languages)
+        if files.chosen:
+            raise UserError(f"data.{min(files.chosen)} cannot apply: {corpus.name} is read from its published files.")
+        return layout
 
     archives, layout = _archives(corpus, options), None
     if archives:
-        inputs = [path for _, path in archives]
+        sources = {"archives": [path for _, path in archives]}
     else:
         layout = locate(work / "raw" if options.raw == "synthetic" else Path(str(options.raw)))
-        inputs = [path for split in SPLITS for part in getattr(layout, split) for path in part.files]
-    folder = out / f"{corpus.name}-{fingerprint(inputs, languages, options.subwords, options.train_lines)}"
+        sources = layout.files()
+    inputs, counts = [path for paths in sources.values() for path in paths], [*map(len, sources.values())]
+    name = fingerprint(inputs, counts, languages, options.subwords, options.train_lines, REVISION)
+    folder = out / f"{corpus.name}-{name}"
     if not folder.exists():
         for item, path in archives:
             download.unpack(item, path, work / "raw")
@@ -94,4 +104,4 @@ def _prepare_files(corpus: Corpus, options: DataOptions, work: Path, out: Path) 
         content = sorted(path for path in data.folder.iterdir() if path.suffix != ".model")
         replace(data, fingerprint=fingerprint(content)).save()
         (work / "bin").rename(folder)
-    return Prepared.load(folder)
+    return replace(Prepared.load(folder), sources={} if options.raw == "synthetic" else sources)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import pooch
@@ -13,6 +13,7 @@ from ..errors import UserError
 from .corpus import SPLITS
 
 DESCRIPTION = "corpus.json"
+FORMAT = 2  # format 1 has no text_fingerprint
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Prepared:
     fingerprint: str  # of the content, however the raw files were saved
     dropped: int = 0  # training pairs
     joined_dictionary: bool = True
+    text_fingerprint: str = ""  # of the text before it was cut into subwords, where that differs
+    sources: dict[str, list[Path]] = field(default_factory=dict, compare=False)  # the user's files by split; not stored
 
     def prefix(self, split: str, side: int = -1) -> Path:
         return dataset_prefix(self.folder, split, self.languages, side)
@@ -38,14 +41,21 @@ class Prepared:
         """The target text, tokenized or `raw`. A data-bin that was made elsewhere has neither."""
         return self.folder / f"{split}.{'raw' if raw else 'tokenized'}.txt"
 
+    def fingerprint_of(self, with_test: bool) -> str:
+        """Of the files as they are now. Without the test split's, they are what decides a trained model."""
+        files = (path for path in sorted(self.folder.iterdir()) if path.suffix in (".bin", ".idx", ".txt", ".json"))
+        used = [path for path in files if path.name != DESCRIPTION and (with_test or not path.name.startswith("test"))]
+        return fingerprint(used, [path.name for path in used])
+
     def save(self) -> None:
-        fields = {key: value for key, value in asdict(self).items() if key != "folder"}
-        (self.folder / DESCRIPTION).write_text(json.dumps({"format": 1, **fields}, indent=1), encoding="utf-8")
+        fields = {key: value for key, value in asdict(self).items() if key not in ("folder", "sources")}
+        (self.folder / DESCRIPTION).write_text(json.dumps({"format": FORMAT, **fields}, indent=1), encoding="utf-8")
 
     @staticmethod
     def load(folder: Path) -> "Prepared":
         fields = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
-        del fields["format"]
+        if (version := fields.pop("format")) > FORMAT:
+            raise UserError(f"{folder} has format {version}, from a newer release than this one, which reads {FORMAT}.")
         data = Prepared(folder, **fields)
         return replace(data, languages=tuple(data.languages), metrics=tuple(data.metrics))
 

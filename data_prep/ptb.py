@@ -2,13 +2,13 @@
 
 from .corpus import SPLITS, Corpus, Layout, one_file_each
 from .download import Download
-from .text import Folder
+from .folder import Folder
 
 MD5 = ("f26c4b92c5fdc7b3f8c7cdcb991d8420", "aa0affc06ff7c36e977d7cd49e3839bf", "8b80168b89c18661a38ef683c0dc3721")
 
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
-    return one_file_each(folder, "ptb.{split}.txt")
+    return one_file_each(folder.split_files(["ptb.{split}.txt"]))
 
 
 PTB = Corpus(

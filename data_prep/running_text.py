@@ -8,7 +8,7 @@ from . import own_text, vocabulary
 from .binarize import binarize
 from .clean import aligned, text_file, write_clean_text
 from .corpus import MAX_SENTENCE_TOKENS, SPLITS, Corpus, DataOptions, Layout
-from .prepared import Prepared, dictionary_files
+from .prepared import Prepared, dictionary_files, fingerprint
 
 
 def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, folder: Path) -> Prepared:
@@ -19,7 +19,9 @@ def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, fold
     word_counts = vocabulary.count_words(text_file(text, "train", side) for side in sides)
     if options.subwords:
         exact, source = options.raw != "synthetic", layout.train[0].files[0]
-        vocab = vocabulary.subwords(word_counts, options.subwords, exact, source, folder / "sentencepiece.model")
+        vocab = vocabulary.subwords(
+            word_counts, options.subwords, exact, source, folder / "sentencepiece.model", corpus.moses_tokens
+        )
     else:
         vocab = vocabulary.words(word_counts)
     for path in dictionaries:
@@ -30,7 +32,16 @@ def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, fold
         label += f" (subset: {counts['train']:,} training lines)"
     metrics = ("subword_perplexity",) if options.subwords and not languages else corpus.metrics
     marks = "sentencepiece" if options.subwords else None
-    data = Prepared(folder, label, languages, metrics, marks, fingerprint="", dropped=counts["dropped"])
+    data = Prepared(
+        folder,
+        label,
+        languages,
+        metrics,
+        marks,
+        fingerprint="",
+        dropped=counts["dropped"],
+        text_fingerprint=fingerprint(sorted(text.iterdir())),
+    )
     for split in SPLITS:
         parts = getattr(layout, split)
         for side in sides:

@@ -42,7 +42,9 @@ def words(counts: Counter[str]) -> Vocabulary:
     return Vocabulary(dictionary, lambda lines: [[numbers.get(word, unk) for word in line.split()] for line in lines])
 
 
-def subwords(counts: Counter[str], size: int, exact: bool, source: Path, model_file: Path) -> Vocabulary:
+def subwords(
+    counts: Counter[str], size: int, exact: bool, source: Path, model_file: Path, moses_tokens: bool
+) -> Vocabulary:
     """Learn BPE from word counts, and save the model. Unless `exact`, a small corpus gets a smaller vocabulary."""
     dictionary, model = Dictionary(), io.BytesIO()
     common = counts.most_common(MAX_WORDS_FOR_SUBWORDS)
@@ -60,6 +62,7 @@ def subwords(counts: Counter[str], size: int, exact: bool, source: Path, model_f
         hard_vocab_limit=False,
         character_coverage=1.0,
         normalization_rule_name="identity",  # so that output is spelt as the references are
+        split_by_unicode_script=not moses_tokens,  # which would cut &apos;s into four
         bos_id=dictionary.bos(),
         pad_id=dictionary.pad(),
         eos_id=dictionary.eos(),

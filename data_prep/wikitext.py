@@ -2,11 +2,11 @@
 
 from .corpus import Corpus, Layout, one_file_each
 from .download import Download
-from .text import Folder
+from .folder import Folder
 
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
-    return one_file_each(folder, "wiki.{split}.tokens")
+    return one_file_each(folder.split_files(["wiki.{split}.tokens"]))
 
 
 def _wikitext(size: int, sha256: str, lines: int) -> Corpus:

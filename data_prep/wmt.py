@@ -2,10 +2,13 @@
 
 from functools import partial
 
-from .corpus import Corpus, Layout, Moses, Part
+from .corpus import Corpus, Layout, Part
 from .download import Download
-from .text import Folder, read_segments
+from .folder import Folder
+from .moses import Moses
+from .text import read_segments
 
+MOSES = Moses(split_hyphens=True, normalized_splits=("train", "valid"))
 SHARED_DOWNLOADS = (
     Download(
         "https://www.statmt.org/wmt13/training-parallel-europarl-v7.tgz",
@@ -21,6 +24,7 @@ SHARED_DOWNLOADS = (
         "https://data.statmt.org/wmt19/translation-task/dev.tgz",
         "sha256:7a7deccf82ebb05ba508dba5eb21356492224e8f630ec4f992132b029b4b25e7",
         members=("newstest2013.de", "newstest2013.en"),
+        reissued=True,  # each year's has the earlier test sets too
     ),
     Download(
         "https://statmt.org/wmt14/test-full.tgz",
@@ -37,17 +41,17 @@ def locate(folder: Folder, languages: tuple[str, ...], commentary: str) -> Layou
     published = ["europarl-v7.de-en", "commoncrawl.de-en", commentary]
     # Any of the three will do, or samples of Europarl such as europarl.first20k.en; the result is labelled a subset.
     stems = [stem for stem in published if f"{stem}.en" in folder or f"{stem}.de" in folder]
-    samples = [name[:-3] for name in sorted(folder.files) if name.startswith("europarl.") and name.endswith(".en")]
+    samples = [name[:-3] for name in sorted(folder.paths) if name.startswith("europarl.") and name.endswith(".en")]
     train = [plain(stem) for stem in stems or samples or published]
     if "newstest2014-deen-src.en.sgm" in folder:
         sgm = (folder.find("newstest2014-deen-src.en.sgm"), folder.find("newstest2014-deen-ref.de.sgm"))
         test = Part(sgm, read_segments)
     else:
         test = plain("newstest2014")
-    return Layout(train, [plain("newstest2013")], [test], Moses(split_hyphens=True))
+    return Layout(train, [plain("newstest2013")], [test], MOSES)
 
 
-def _wmt(name: str, year: int, release: int) -> Corpus:
+def _wmt(name: str, year: int, release: int, sha256: str) -> Corpus:
     commentary = f"news-commentary-v{release}.de-en"
     url = f"https://data.statmt.org/wmt{year}/translation-task/training-parallel-nc-v{release}.tgz"
     return Corpus(
@@ -56,11 +60,13 @@ def _wmt(name: str, year: int, release: int) -> Corpus:
         metrics=("compound_split_bleu", "detokenized_sacrebleu"),
         locate=partial(locate, commentary=commentary),
         languages=("en", "de"),
-        downloads=(*SHARED_DOWNLOADS, Download(url, None, members=(f"{commentary}.*",))),
+        downloads=(*SHARED_DOWNLOADS, Download(url, f"sha256:{sha256}", members=(f"{commentary}.*",))),
         complete_lines=4_400_000,  # more than any two of the three parts hold
+        moses_tokens=True,
         max_words=80,
     )
 
 
-WMT14 = _wmt("wmt14", 17, 12)  # the release that Shen et al. train on
-WMT16 = _wmt("wmt16", 16, 11)
+# Shen et al. train on release 12.
+WMT14 = _wmt("wmt14", 17, 12, "2b45f30ef1d550d302fd17dd3a5cbe19134ccc4c2cf50c2dae534aee600101a2")
+WMT16 = _wmt("wmt16", 16, 11, "cfe8ab047e05043476e498ee765c98e939c7b7d6d294e856344c84476b619d6a")

@@ -6,10 +6,10 @@ KIND is a benchmark's file, or one of the ways to sum up runs.csv that SUMMARIES
 benchmark's "WORK on HARDWARE", or in a run's "COMMAND on HARDWARE at COMMIT".
 """
 
-import json
 import re
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from scipy import special
@@ -19,7 +19,7 @@ from powernorm_fairseq.benchmarks import suite
 from powernorm_fairseq.report import table_formats
 from powernorm_fairseq.report.collect import collect
 from powernorm_fairseq.report.tables import Line, Table, difference_cell, mark_supported, tables
-from powernorm_fairseq.results import evidence, records
+from powernorm_fairseq.results import evidence, result, runs_csv
 from powernorm_fairseq.results.metrics import METRICS
 
 ROOT = Path(__file__).parents[1]
@@ -48,7 +48,7 @@ def scores(found: list[Table]) -> str:
 
 def contrasts(found: list[Table]) -> str:
     """Each pair of norms in each comparison whose seeds give an interval. Holm corrects within a pair."""
-    seeds = {(line.seeds[0]["comparison"], line.norm): line.seeds for table in found for line in table.lines}
+    seeds = {(line.seeds[0].comparison, line.norm): line.seeds for table in found for line in table.lines}
     cells = []
     for norm, other in CONTRASTS:
         lines = [Line(ours, seeds.get((key, other), []), {}) for (key, name), ours in seeds.items() if name == norm]
@@ -56,10 +56,10 @@ def contrasts(found: list[Table]) -> str:
         mark_supported(lines)
         for line in lines:
             first, difference, cell = line.seeds[0], line.difference, difference_cell(line)
-            metric = METRICS[first["metric"]]
+            metric = METRICS[first.metric]
             ahead = norm if (difference.mean < 0) == metric.lower_is_better else other
             cell = f"**{cell}**" if line.supported else cell
-            corpus = f"{first['recipe']}, {metric.title}"
+            corpus = f"{first.recipe}, {metric.title}"
             cells.append([f"{norm} − {other}", corpus, cell, ahead, f"{detectable(difference):.2f}"])
     header = ["norms", "test set", "difference (95% interval)", "ahead", "detectable"]
     return tabulate(cells, header, "github", disable_numparse=True)
@@ -73,7 +73,7 @@ def detectable(difference: evidence.Difference) -> float:
 
 def change(line: Line) -> str:
     """The first key that was given. The others, if any, are there to fit the recipe to it."""
-    given = json.loads(line.seeds[0]["settings"]).items()
+    given = line.seeds[0].settings.items()
     return next((f"`{key}={value}`" for key, value in given if key != "model.autocast"), "none")
 
 
@@ -82,27 +82,27 @@ def changes(found: list[Table]) -> str:
     rows: dict[str, dict[str, str]] = {}
     for line in (line for table in found for line in table.lines):
         (run,) = line.seeds
-        cell = f"{float(run['test']):.2f}" if run["status"] == records.OK else run["status"]
+        cell = f"{run.test:.2f}" if run.status == result.OK else run.status
         if line.difference:
             cell += f" ({line.difference.mean:+.2f})".replace("-", "−")
-        rows.setdefault(run["comparison"], {"change": change(line)})[line.norm] = cell
+        rows.setdefault(run.comparison, {"change": change(line)})[line.norm] = cell
     return tabulate(rows.values(), "keys", "github", disable_numparse=True)
 
 
 def tid(found: list[Table]) -> str:
     """Each norm's TID, beside how much worse than LN it is: in perplexity, BLEU, errors or 100 − F1."""
 
-    def mean(rows: list[records.Row], column: str) -> float:
-        return statistics.mean(records.numbers(rows, column))
+    def mean(rows: list[result.Result], column: str) -> float:
+        return statistics.mean(result.numbers(rows, column))
 
     cells = []
     for line in (line for table in found for line in table.lines if line.norm != "ln"):
         first, baseline, difference = line.seeds[0], mean(line.baseline, "test"), line.difference
-        whole = 100 - baseline if first["metric"] in ("accuracy", "entity_f1") else baseline
-        percent = 100 / whole * (1 if METRICS[first["metric"]].lower_is_better else -1)
+        whole = 100 - baseline if first.metric in ("accuracy", "entity_f1") else baseline
+        percent = 100 / whole * (1 if METRICS[first.metric].lower_is_better else -1)
         tids = (f"{mean(line.seeds, column):.3f}" for column in ("tid_mean", "tid_std", "tid_power"))
         margin = f" ± {abs(difference.margin * percent):.1f}" if difference.margin else " (one seed)"
-        corpus = f"{first['recipe']}, {change(line)}".removesuffix(", none")
+        corpus = f"{first.recipe}, {change(line)}".removesuffix(", none")
         cells.append([corpus, line.norm, *tids, f"{difference.mean * percent:+.1f}{margin}".replace("-", "−")])
     header = ["corpus", "norm", "TID of μ", "TID of σ", "TID of ψ", "worse than LN by (%, 95% interval)"]
     return tabulate(cells, header, "github", disable_numparse=True)
@@ -115,9 +115,9 @@ def render(kind: str, pattern: str) -> str:
     if kind not in SUMMARIES:
         rows = suite.read_records(RUNS.with_name(kind))
         return suite.markdown([row for row in rows if re.search(pattern, BENCHMARK_TEXT.format_map(row))])
-    rows = [row for row in records.read_csv(RUNS) if re.search(pattern, RUN_TEXT.format_map(row))]
+    rows = [row for row in runs_csv.read(RUNS) if re.search(pattern, RUN_TEXT.format_map(row.cells()))]
     # The runs shared their machines, so their rates would mislead.
-    return SUMMARIES[kind](tables([row | {"tokens_per_second": None} for row in rows]))
+    return SUMMARIES[kind](tables([replace(row, tokens_per_second=None) for row in rows]))
 
 
 def filled(page: str) -> str:
@@ -126,8 +126,6 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
-    records.add_to_csv(
-        RUNS, [row for row in collect([*map(Path, sys.argv[1:])]) if row["status"] != records.UNFINISHED]
-    )
+    runs_csv.add(RUNS, [row for row in collect([*map(Path, sys.argv[1:])]) if row.status != result.UNFINISHED])
     for path in PAGES:
         path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")

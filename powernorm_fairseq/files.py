@@ -1,12 +1,17 @@
-"""Writing files so that an interruption leaves the old one or the new one, never part of either."""
+"""Stored files. An interruption leaves the old one or the new one, never part of either."""
 
 import contextlib
 import csv
 import io
+import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from .errors import UserError
+
+RECORD_FORMAT = 1  # of result.json, model.json and scores.json
 
 
 @contextlib.contextmanager
@@ -25,9 +30,27 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
-def csv_text(rows: list[dict[str, Any]], first: Sequence[str] = ()) -> str:
-    """With a header: the columns `first`, then any others that a row has."""
-    text, columns = io.StringIO(), dict.fromkeys([*first, *(column for row in rows for column in row)])
+def write_record(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format": RECORD_FORMAT, **content}, indent=1))
+
+
+def read_record(path: Path, needed: str) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        if content["format"] > RECORD_FORMAT:
+            raise UserError(f"{path} has format {content['format']}, from a newer release than this one.")
+        content[needed].keys()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged: delete it, and it will be made again.") from None
+    return content
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    """With a header of every column that a row has."""
+    text, columns = io.StringIO(), dict.fromkeys(column for row in rows for column in row)
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)

@@ -5,6 +5,8 @@ import functools
 import os
 import platform
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import torch
@@ -20,11 +22,42 @@ def cpu_name() -> str:
     return match[1] if match else platform.processor() or platform.machine()
 
 
-def describe(gpu: bool) -> str:
+def describe(gpu: bool, threads: int | None = None) -> str:
     if gpu:
         return torch.cuda.get_device_name()
-    threads = torch.get_num_threads()
+    threads = threads or torch.get_num_threads()
     return f"{cpu_name()} ({torch.backends.cpu.get_cpu_capability()}), {threads} thread{'s' * (threads > 1)}"
+
+
+@functools.cache
+def gpu_fault() -> str | None:
+    """Why this machine's GPU cannot be used, and what to do. None if it can, or if there is none."""
+    advice = "Install another build of PyTorch; docs/install.md says how."
+    if torch.cuda.is_available():
+        own = torch.cuda.get_device_capability()
+        built = [
+            (kind, divmod(int(n), 10)) for kind, n in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))
+        ]
+        # Machine code runs on later GPUs of its own generation, and PTX on all later ones.
+        if not built or any(needs <= own and (kind == "compute" or needs[0] == own[0]) for kind, needs in built):
+            return None
+        name, capability = torch.cuda.get_device_name(), ".".join(map(str, own))
+        return (
+            f"PyTorch {torch.__version__} has no kernels for the {name}, of compute capability {capability}. {advice}"
+        )
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, check=False)
+    if listed.returncode or not listed.stdout.strip():
+        return None
+    name, _, driver = listed.stdout.splitlines()[0].rpartition(", ")
+    if torch.version.cuda is None:
+        return f"There is a GPU ({name}), but PyTorch {torch.__version__} is built without CUDA. {advice}"
+    return (
+        f"There is a GPU ({name}), but PyTorch's CUDA {torch.version.cuda} cannot start on it, most likely because "
+        f"its driver, {driver}, is too old. {advice}"
+    )
 
 
 def has_bf16(gpu: bool) -> bool:
@@ -39,6 +72,12 @@ def prefers_onednn() -> bool:
     return avx512 and "AMD" in cpu_name() and torch.backends.mkldnn.is_available()
 
 
+def tune_process() -> None:
+    """For when training or decoding starts. These settings last, and hold for everything else in the process."""
+    reuse_freed_memory()
+    _keep_few_kernels()
+
+
 @functools.cache
 def reuse_freed_memory() -> None:
     """By default glibc hands each large tensor back to the system, and the next one pays a fault for every page."""
@@ -49,7 +88,7 @@ def reuse_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def keep_few_kernels() -> None:
+def _keep_few_kernels() -> None:
     """oneDNN keeps a kernel for each of 1,024 shapes. They lie between freed tensors, and so double the heap.
 
     Layers repeat the few shapes of one batch, and the next batch has others, so a small cache is as fast.

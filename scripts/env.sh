@@ -1,8 +1,10 @@
 # Sourced by the other scripts. Sets PYTHON to an interpreter that has the package, making .venv if need be.
 # Set EXTRAS to "test" or "test,lint" first to have those tools as well.
+# Set TORCH to pip's arguments for another build of PyTorch. The choice is remembered.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-TORCH=torch==2.13.0
+CHOSEN_TORCH=$(cat "$ROOT/.venv/.torch" 2>/dev/null || true)
+TORCH=${TORCH:-$CHOSEN_TORCH}
 
 fail() {
   echo "powernorm: $*" >&2
@@ -12,7 +14,7 @@ fail() {
 has_package() {
   local modules="powernorm_fairseq fairseq"
   [[ ${EXTRAS:-} == *test* ]] && modules+=" pytest xdist hypothesis tensorboard"
-  [[ ${EXTRAS:-} == *lint* ]] && modules+=" ruff mypy"
+  [[ ${EXTRAS:-} == *lint* ]] && modules+=" ruff mypy importlinter"
   # -I: the working folder must not pass for an installed package.
   "$1" -I -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' $modules 2>/dev/null
 }
@@ -27,14 +29,18 @@ make_venv() {
   rm -f "$venv/.ready"
   "$venv/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$venv"
 
-  local install=("$venv/bin/python" -m pip install --quiet)
+  local install=("$venv/bin/python" -m pip install --quiet) torch
+  read -ra torch <<<"${TORCH:-torch==2.13.0}"
+  # To pip, every build of a version is that version.
+  [[ $TORCH == "$CHOSEN_TORCH" ]] || "$venv/bin/python" -m pip uninstall --quiet --yes torch
+  "${install[@]}" "${torch[@]}"
+  echo "$TORCH" >"$venv/.torch"
   if "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info >= (3, 11))'; then
     # Newer pips refuse the metadata of the omegaconf that official fairseq needs.
     "${install[@]}" 'pip<24.1'
-    "${install[@]}" "$TORCH"
   else
     # Built against the torch that is here: left to itself, pip would fetch a second one to build with.
-    "${install[@]}" "$TORCH" setuptools wheel cython numpy
+    "${install[@]}" setuptools wheel cython numpy
     "${install[@]}" --no-build-isolation --no-deps "$(grep -o 'fairseq-fixed==[0-9.]*' "$ROOT/setup.py")"
   fi
   "${install[@]}" --editable "$ROOT${EXTRAS:+[$EXTRAS]}"
@@ -44,7 +50,7 @@ make_venv() {
 if [[ -n ${VIRTUAL_ENV:-}${CONDA_PREFIX:-} ]] && has_package python; then
   PYTHON=python
 else
-  if ! cmp -s "$ROOT/setup.py" "$ROOT/.venv/.ready" || ! has_package "$ROOT/.venv/bin/python"; then
+  if [[ $TORCH != "$CHOSEN_TORCH" ]] || ! cmp -s "$ROOT/setup.py" "$ROOT/.venv/.ready" || ! has_package "$ROOT/.venv/bin/python"; then
     make_venv >&2
   fi
   PYTHON=$ROOT/.venv/bin/python

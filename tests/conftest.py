@@ -11,6 +11,8 @@ from hypothesis import settings
 from powernorm_fairseq.data_prep import synthetic
 from powernorm_fairseq.experiments.planning import plan
 from powernorm_fairseq.experiments.planning.request import parse_request
+from powernorm_fairseq.models.placements import PLACEMENTS
+from powernorm_fairseq.norms import NORMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -35,6 +37,18 @@ def reference_data():
         return Path(root, name)
 
     return find
+
+
+@pytest.fixture
+def restored_names():
+    """Whatever a test registers is gone afterwards."""
+    before = [(table, dict(table)) for table in (NORMS, PLACEMENTS)]
+    yield
+    for table, names in before:
+        table.clear()
+        table.update(names)
+        for listener in table.listeners:
+            listener()
 
 
 @pytest.fixture(scope="session")

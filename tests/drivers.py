@@ -11,9 +11,11 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
 from powernorm_fairseq import cli
+from powernorm_fairseq.experiments.planning import plan
 from powernorm_fairseq.experiments.planning.recipe import PACKAGE
-from powernorm_fairseq.experiments.running.process import run_fairseq
-from powernorm_fairseq.results import records
+from powernorm_fairseq.experiments.planning.request import parse_request
+from powernorm_fairseq.experiments.running.process import Worker
+from powernorm_fairseq.results import runs_csv
 
 DECODER = "--decoder-embed-dim 16 --decoder-ffn-embed-dim 24 --decoder-layers 2 --decoder-attention-heads 2"
 ENCODER = DECODER.replace("decoder", "encoder")
@@ -76,7 +78,7 @@ def run(*commands):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         try:
-            return run_fairseq(list(commands), log)
+            return Worker(gpu=torch.cuda.is_available()).run(list(commands), log)
         except Exception:
             print(log.read_text()[-5000:])
             raise
@@ -86,9 +88,13 @@ def fairseq(name, data, flags):
     return run(command_line(name, data, flags))
 
 
-def train_on_two_processes(data, flags, device="cpu"):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        return probe.getsockname()[1]
+
+
+def train_on_two_processes(data, flags, device="cpu"):
+    address = f"tcp://127.0.0.1:{free_port()}"
     flags = f"--ddp-backend legacy_ddp {flags} --distributed-world-size 2 --distributed-backend gloo"
     flags += f" --distributed-no-spawn --distributed-init-method {address}"
     return run(*(command_line("train", data, f"{flags} --distributed-rank {rank}", device) for rank in range(2)))
@@ -110,4 +116,10 @@ def powernorm(*arguments):
 
 
 def rows(out):
-    return records.read_csv(Path(out, "runs.csv"))
+    sheet = runs_csv.read_sheet(Path(out, "runs.csv"))
+    return [sheet.named(row) for row in sheet.runs()]
+
+
+def planned(corpus, *keys):
+    request = parse_request(corpus, [str(key) for key in keys])
+    return plan.runs(request, plan.variants(request), plan.prepare_data(request))

@@ -94,7 +94,7 @@ def point_at(address, files, monkeypatch):
     """Give every corpus these files' address and checksums in place of the real ones."""
     for name, corpus in CORPORA.items():
         downloads = tuple(
-            replace(d, url=f"{address}/{d.name}", checksum=d.checksum and checksum(d.checksum, files[d.name]))
+            replace(d, url=f"{address}/{d.name}", checksum=checksum(d.checksum, files[d.name]))
             for d in corpus.downloads
         )
         if downloads:

@@ -69,7 +69,8 @@ class Reference:
             du = (g - self.nu * z) / (denominator if self.backward == "paper" else own)
             objective = (du.detach() * u).sum()
             if self.backward != "none":
-                self.nu = (self.nu + (1 - self.alpha_bwd) * ((g * z).mean(0) - self.nu * (z * z).mean(0))).detach()
+                step = (1 / (z * z).mean(0)).clamp(max=1 - self.alpha_bwd)
+                self.nu = (self.nu + step * ((g * z).mean(0) - self.nu * (z * z).mean(0))).detach()
         if self.t < self.warmup:
             self.power = self.power + (q - self.power) / self.t
         self.power = (self.alpha_fwd * self.power + (1 - self.alpha_fwd) * q).detach()

@@ -1,14 +1,16 @@
 import gzip
 import lzma
+import re
 import shutil
 import unicodedata
 
 import published
 import pytest
-from drivers import run
+from drivers import powernorm, run
 from fairseq.data import Dictionary, data_utils
 
-from powernorm_fairseq.data_prep import CORPORA, clean, download, iwslt14, text
+from powernorm_fairseq.data_prep import clean, download, iwslt14, text, wmt
+from powernorm_fairseq.data_prep.folder import Folder
 from powernorm_fairseq.errors import UserError
 from powernorm_fairseq.experiments.planning import plan
 from powernorm_fairseq.experiments.planning.request import parse_request
@@ -134,6 +136,87 @@ def test_a_corpus_too_small_for_the_vocabulary(own):
     assert prepare_own(own, suggestion).dropped == 0
 
 
+def renamed(folder, **names):
+    for split, name in names.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        for path in list(folder.glob(f"{split}.*")):
+            (folder / f"{name}{path.suffix}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"),
+    [
+        ({"train": "train", "valid": "val", "test": "test_2016_flickr"}, []),  # Multi30k
+        ({"valid": "dev"}, []),
+        ({"train": "a", "valid": "b", "test": "held/c"}, ["data.train=a", "data.valid=b.tgt.gz", "data.test=held/c"]),
+    ],
+)
+def test_splits_may_have_other_names_and_never_come_from_another_folder(own, names, keys):
+    expected = prepare_own(own).fingerprint
+    renamed(own, **names)
+    (own / "old_project").mkdir()
+    for name in ("valid.src", "valid.tgt", "test.src", "test.tgt"):
+        (own / "old_project" / name).write_text("stale\n")
+    assert prepare_own(own, *keys).fingerprint == expected
+
+
+def test_the_files_that_were_chosen_are_printed_and_a_doubtful_choice_is_refused(own, tmp_path, capsys):
+    renamed(own, valid="dev", test="test_2016")
+    command = ["prepare", "lm", f"raw={own}", f"out={tmp_path}", "data.subwords=100"]
+    (own / "test_2017.txt").write_text("lo it\n")
+    assert powernorm(*command) == 1 and "choose with data.test=NAME" in capsys.readouterr().err
+    assert powernorm(*command, "data.test=test_2017.txt") == 0
+    assert re.search(r"valid: .*/dev.txt.gz\n +test: .*/test_2017.txt\n", capsys.readouterr().err)
+
+
+def test_moses_escapes_stay_whole(own, tmp_path):
+    for split in ("train", "valid", "test"):
+        for old, new in (("src", "de"), ("tgt", "en")):
+            (own / f"{split}.{new}").write_text((own / f"{split}.{old}").read_text().replace("\n", " it &apos;s\n"))
+    assert "▁&apos;s 1" in (prepare("iwslt14", tmp_path, f"raw={own}").folder / "dict.en.txt").read_text().splitlines()
+
+
+def test_lines_are_tokenized_as_the_papers_scripts_do():
+    row = ("in the U.S.", "Drei aus 10.")
+    assert iwslt14.MOSES.tokenize(("en", "de"), "train", row) == ("in the u.s .", "drei aus 10 .")
+    train, test = (wmt.MOSES.tokenize(("de",), split, ("„Ja“ – a\u200bb ...",))[0] for split in ("train", "test"))
+    assert (train, test.split()[:4]) == ("&quot; Ja &quot; - a b ...", ["„", "Ja", "“", "–"])
+
+
+def test_the_folder_that_fairseqs_wmt_script_leaves_is_read(server, small_corpus, tmp_path):
+    expected, orig = prepare("wmt14", tmp_path), tmp_path / "downloads"
+    files = {
+        f"dev/newstest2013.{new}": (small_corpus / f"valid.{old}").read_text()
+        for old, new in (("src", "en"), ("tgt", "de"))
+    }
+    (orig / "dev.tgz").write_bytes(published.tar(files | {"dev/another year's": ""}))
+    assert prepare("wmt14", tmp_path / "packed", f"raw={orig}").fingerprint == expected.fingerprint
+    for archive in list(orig.glob("*.tgz")):
+        shutil.unpack_archive(archive, orig)
+    shutil.copytree(orig / "test-full", orig / "dev", dirs_exist_ok=True)
+    (orig / "test-full.tgz").unlink()
+    assert prepare("wmt14", tmp_path / "unpacked", f"raw={orig}").fingerprint == expected.fingerprint
+
+
+@pytest.mark.parametrize("metric", ["sacrebleu", "tokenized_bleu"])
+@pytest.mark.parametrize(
+    ("line", "tokenizer"),
+    [
+        ("我们今天在学校学习了很多东西", "zh"),
+        ("今日は学校でたくさん勉強しました", "char"),
+        ("วันนี้เราเรียนที่โรงเรียน", "char"),
+        ("we read 道 at school today", None),
+    ],
+)
+def test_bleus_tokenizer_follows_the_references_script(own, line, tokenizer, metric):
+    (own / "test.tgt").write_text(f"{line}\n" * 27, encoding="utf-8")
+    score = METRICS[metric].compute(
+        "".join(f"H-{n}\t-1\t▁{line.replace(' ', '▁')}\n" for n in range(27)), prepare_own(own), "test"
+    )
+    assert score.value == 100 and f"tok:{tokenizer or ('13a' if metric == 'sacrebleu' else 'none')}|" in score.signature
+
+
 def test_the_iwslt_archive_is_cleaned_and_split(server, tmp_path):
     data = prepare("iwslt14", tmp_path)
     train, valid = decoded(data, "train"), decoded(data, "valid")
@@ -168,7 +251,7 @@ def test_a_bad_download_leaves_nothing_behind(server, tmp_path, fault):
     assert not list((tmp_path / "downloads").iterdir())
 
 
-@pytest.mark.parametrize("name", ["dev.tgz", "training-parallel-nc-v12.tgz"])  # the second has no published hash
+@pytest.mark.parametrize("name", ["dev.tgz", "training-parallel-nc-v12.tgz"])
 def test_downloads_are_checked_on_every_use(server, tmp_path, name):
     prepare("wmt14", tmp_path)
     (tmp_path / "downloads" / name).write_bytes(b"changed")
@@ -187,7 +270,7 @@ def test_without_a_network_the_message_says_what_to_do(server, tmp_path):
 def test_an_archive_cannot_write_outside_its_folder(tmp_path, name, pack):
     (tmp_path / name).write_bytes(pack({"../up.txt": "1", f"{tmp_path}/absolute.txt": "2"}))
     (tmp_path / "inside").mkdir()
-    download.unpack(download.Download(f"x/{name}", None, ("*.txt",)), tmp_path / name, tmp_path / "inside")
+    download.unpack(download.Download(f"x/{name}", "", ("*.txt",)), tmp_path / name, tmp_path / "inside")
     assert sorted(str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*.txt")) == [
         "inside/absolute.txt",
         "inside/up.txt",
@@ -202,20 +285,23 @@ def test_no_synthetic_test_sentence_is_trained_on(tmp_path):
 
 def test_iwslt_xml_gives_the_usual_test_set(reference_data):
     folder, languages = reference_data("corpora/iwslt14"), ("de", "en")
-    rows = clean.aligned(iwslt14.test_parts(text.Folder(folder / "orig"), languages))
-    ours = [clean.tokenize(iwslt14.MOSES, languages, row) for row in rows]
+    rows = clean.aligned(iwslt14.test_parts(Folder(folder / "orig"), languages))
+    ours = [iwslt14.MOSES.tokenize(languages, "test", row) for row in rows]
     for side, language in enumerate(languages):
         usual = list(text.read_lines(folder / f"tok/test.{language}"))
-        assert sum(row[side] == line for row, line in zip(ours, usual, strict=True)) >= 0.995 * 6750
+        assert [row[side] for row in ours] == usual
+
+
+def test_iwslts_english_test_set_has_about_as_many_subwords_as_the_papers(reference_data, tmp_path):
+    data = prepare("iwslt14", tmp_path, f"raw={reference_data('corpora/iwslt14/tok')}", "data.subwords=10000")
+    assert sum(data.lengths("test")) == pytest.approx(156_928, rel=0.005)
 
 
 def test_wmt_sgm_gives_newstest2014(reference_data):
-    folder, wmt = reference_data("corpora/wmt14"), CORPORA["wmt14"]
-    layout = wmt.locate(text.Folder(folder), wmt.languages)
+    folder, languages = reference_data("corpora/wmt14"), wmt.WMT14.languages
+    layout = wmt.WMT14.locate(Folder(folder), languages)
     assert layout.test[0].files[0].suffix == ".sgm"
-    usual = list(
-        zip(*(text.read_lines(folder / f"newstest2014.{language}") for language in wmt.languages), strict=True)
-    )
+    usual = list(zip(*(text.read_lines(folder / f"newstest2014.{language}") for language in languages), strict=True))
     assert len(usual) == 3003 and sorted(clean.aligned(layout.test)) == sorted(usual)
 
 

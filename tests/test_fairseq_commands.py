@@ -8,9 +8,26 @@ from pathlib import Path
 
 import pytest
 import torch
-from drivers import LM, TRANSLATION, assert_same, build, fairseq, powernorm, run, saved_weights
-from fairseq import checkpoint_utils
+from drivers import (
+    LM,
+    TRANSLATION,
+    assert_same,
+    build,
+    command_line,
+    configuration,
+    fairseq,
+    free_port,
+    powernorm,
+    run,
+    saved_weights,
+    train,
+)
+from fairseq import checkpoint_utils, hub_utils
+from fairseq.data import data_utils
 
+from powernorm_fairseq import cli
+from powernorm_fairseq.data_prep import CORPORA
+from powernorm_fairseq.data_prep.prepared import Prepared
 from powernorm_fairseq.experiments.planning.recipe import CONFIGS, PACKAGE
 
 
@@ -61,6 +78,99 @@ def test_eval_lm_takes_the_context_that_the_model_was_trained_with(text, tmp_pat
         for output in [fairseq("eval-lm", text, f"--path {tmp_path}/checkpoint_last.pt {flags}")]
     )
     assert default == told and int(told[0]) > 27
+
+
+@pytest.fixture(scope="module")
+def language_model(text, tmp_path_factory):
+    """Its samples end with their lines, which takes NumPy names that have been removed."""
+    folder = tmp_path_factory.mktemp("language_model")
+    fairseq("train", text, f"{LM} --tokens-per-sample 64 --sample-break-mode eos --max-update 3 --save-dir {folder}")
+    return folder / "checkpoint_last.pt"
+
+
+def test_a_context_window_fits_into_the_models_length(text, language_model):
+    flags = f"--path {language_model} --context-window 16"
+    default, told = (
+        re.search(r"Evaluated (\S+) tokens.*Perplexity: (\S+)", output, re.DOTALL).groups()
+        for output in (fairseq("eval-lm", text, each) for each in (flags, f"{flags} --tokens-per-sample 64"))
+    )
+    assert default == told and int(told[0]) == sum(Prepared.load(text).lengths("test"))
+
+
+def test_a_language_model_can_be_prompted(text, language_model, tmp_path):
+    (tmp_path / "input").write_text("▁lo\n")
+    flags = f"--task language_modeling --path {language_model} --input {tmp_path}/input --max-len-b 9"
+    assert re.search(r"^H-0\t\S+\t▁lo", fairseq("interactive", text, flags), re.MULTILINE)
+
+
+def test_length_buckets_and_span_masks_find_their_numpy_names(pairs):
+    assert train(pairs, f"{TRANSLATION} --num-batch-buckets 2", updates=1).get_num_updates() == 1
+    assert data_utils.compute_mask_indices((2, 40), None, 0.3, 3, no_overlap=True).any()
+
+
+@pytest.mark.parametrize("kind", ["hard", True])
+def test_the_hub_interface_gives_alignments(pairs, translator, kind):
+    loaded = hub_utils.from_pretrained(str(translator), "checkpoint_last.pt", str(pairs))
+    hub = hub_utils.GeneratorHubInterface(loaded["args"], loaded["task"], loaded["models"]).eval()
+    best, *_ = hub.generate(hub.encode("▁the ▁c at"), beam=2, min_len=3, max_len_b=5, print_alignment=kind)
+    assert len(best["alignment"]) == len(best["tokens"]) - 1 > 0
+
+
+def test_hydra_gives_a_preset_its_own_sizes(pairs, tmp_path):
+    (tmp_path / "own.yaml").write_text(
+        f"""# @package _global_
+common: {{user_dir: {PACKAGE}}}
+task: {{_name: translation, data: {pairs}}}
+model: {{_name: transformer_pn_iwslt_de_en, encoder_layers: 1, decoder_layers: 1}}
+criterion: {{_name: cross_entropy}}
+optimizer: {{_name: adam}}
+lr_scheduler: {{_name: fixed}}
+dataset: {{max_tokens: 100, num_workers: 0, disable_validation: true}}
+optimization: {{max_update: 1}}
+checkpoint: {{save_dir: {tmp_path}}}
+"""
+    )
+    command = [sys.executable, "-c", "from fairseq_cli.hydra_train import cli_main; cli_main()"]
+    subprocess.run([*command, "--config-dir", tmp_path, "--config-name", "own"], cwd=tmp_path, check=True)
+    weights = saved_weights(tmp_path)
+    assert len(weights["decoder.layers.0.fc1.weight"]) == 1024 and "encoder.layer_norm.is_pn_groups4" in weights
+
+
+def test_a_presets_flag_is_not_turned_round(text):
+    flags = "--task language_modeling --arch transformer_lm_pn_ptb --share-decoder-input-output-embed"
+    assert configuration(text, flags).model.share_decoder_input_output_embed
+
+
+def test_torchrun_with_a_world_size_of_one_is_refused(text, tmp_path):
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    flags = command_line("train", text, f"{LM} --max-update 2 --save-dir {tmp_path}")[1:]
+    done = subprocess.run([sys.executable, *launch, "-m", "fairseq_cli.train", *flags], capture_output=True, text=True)
+    assert "Pass --distributed-world-size 2" in done.stderr and not list(tmp_path.glob("*.pt"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import powernorm_fairseq.norms; assert 'fairseq' not in sys.modules; import fairseq",
+        "import powernorm_fairseq.diagnostics.recorder, powernorm_fairseq.plugin, fairseq",
+        "import fairseq, powernorm_fairseq",
+    ],
+)
+def test_the_plugin_is_registered_whichever_is_imported_first(code):
+    check = "assert 'transformer_pn' in fairseq.models.ARCH_MODEL_REGISTRY"
+    subprocess.run([sys.executable, "-c", f"import sys; {code}; {check}"], check=True)
+
+
+def test_help_and_the_user_dir_need_neither_torch_nor_the_clone(tmp_path):
+    code = "import sys; from powernorm_fairseq import cli; cli.main(['user-dir']); assert 'torch' not in sys.modules"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == str(PACKAGE)
+    assert cli.CORPORA.split(", ") == list(CORPORA)
 
 
 @pytest.mark.parametrize(("recipe", "norm"), [("iwslt14", "bn_scaled"), ("ptb", "pn")])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from drivers import DECODER, LM, TRANSLATION, assert_same, make_trainer, state
-from fairseq import search
+from drivers import DECODER, LM, TRANSLATION, assert_same, configuration, make_trainer, state, train
+from fairseq import optim, search
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from fairseq.data import Dictionary
 from hypothesis import given
@@ -48,6 +48,31 @@ def test_fifty_updates_follow_stock_fairseq(pairs, text, kind):
     assert_close(fast_losses, stock_losses, rtol=0, atol=0.0011)  # fairseq logs three decimals
     for name, parameter in fast.get_model().named_parameters():
         assert_same(parameter, stock.get_model().get_parameter(name), 2e-4)
+
+
+@pytest.mark.parametrize("precision", ["", "--fp16 --fp16-no-flatten-grads", "--memory-efficient-fp16"])
+def test_vectors_can_be_exempt_from_weight_decay(text, precision):
+    flags = f"{LM} --norm ln --optimizer fused_adam --lr 0.01 --fp16-init-scale 1 {precision} --weight-decay"
+    none, usual, exempt = (state(train(text, f"{flags} {rest}", 1)) for rest in ("0", "9", "9 --no-decay-on-vectors"))
+    assert_same(exempt, {key: (usual if value.dim() > 1 else none)[key] for key, value in exempt.items()})
+    assert not any(
+        torch.equal(none[key], usual[key]) for key in ("decoder.layer_norm.weight", "decoder.layers.0.fc1.weight")
+    )
+
+
+def test_the_exemption_is_refused_where_fp16_hides_the_vectors(text):
+    with pytest.raises(ValueError, match="needs --fp16-no-flatten-grads"):
+        flat = [torch.zeros(99, requires_grad=True)]
+        optim.build_optimizer(configuration(text, f"{LM} --optimizer fused_adam --no-decay-on-vectors").optimizer, flat)
+
+
+def test_building_a_model_leaves_the_process_as_it_is(text, monkeypatch):
+    for name in hardware.KERNEL_CACHES:
+        monkeypatch.delenv(name, raising=False)
+    trainer, batches = make_trainer(text, LM)
+    assert not os.environ.keys() & hardware.KERNEL_CACHES
+    trainer.train_step(batches[:1])
+    assert os.environ.keys() >= set(hardware.KERNEL_CACHES)
 
 
 @given(tokens=st.integers(1, 300), words=st.integers(3, 40), smoothing=st.sampled_from([0, 0.1]))
@@ -105,7 +130,8 @@ MANY_SHAPES = """
 import sys, torch
 from drivers import LM, build
 from powernorm_fairseq.kernels.linear import _onednn
-build(sys.argv[1], LM)
+cfg, _, model = build(sys.argv[1], LM)
+model.prepare_for_inference_(cfg)
 for rows in [8, *range(9, 100), 8]:
     _onednn(torch.ones(rows, 16), torch.ones(16, 16))
 """

@@ -27,7 +27,7 @@ WIDE = f"{FAST} --encoder-embed-dim 128"  # the encoder's norms are compiled at 
 
 
 def graphs(trainer):
-    return [recording for recording in trainer.criterion.graphed.recordings.values() if recording]
+    return [recording for recording in trainer.task.update_hook.graphs.recordings.values() if recording]
 
 
 def test_a_gpu_follows_the_cpu(pairs):
@@ -59,7 +59,7 @@ def test_a_replay_draws_new_dropout_from_the_seed(pairs):
 
     assert graphs(trainer) and loss(1) == loss(1) != loss(2)
     replayed = loss(1)
-    trainer.criterion.graphed.recordings.clear()  # as after resuming
+    trainer.task.update_hook.graphs.recordings.clear()  # as after resuming
     assert loss(1) == pytest.approx(replayed, rel=1e-6)
 
 

@@ -58,7 +58,28 @@ def tagged(tmp_path):
     return prepared("conll2003", written(tmp_path, dict.fromkeys(["train.txt", "dev.txt", "test.txt"], IOB1)), tmp_path)
 
 
-@pytest.mark.parametrize("text", [IOB1, IOB2, "\ufeff" + IOB2.replace("\n\n", "\n \t\n\n").replace("\n", " \r\n")])
+SPELLINGS = {
+    "BIOES": IOB2.replace("I-PER", "E-PER").replace("Bob\tB", "Bob\tS").replace("B-LOC", "S-LOC"),
+    "BILOU": IOB2.replace("I-PER", "L-PER").replace("Bob\tB", "Bob\tU"),
+    "comments": "# newdoc id = 1\n# text = Ada Byron\n" + IOB2.replace("\n\n", "\n\n#comment\n"),
+    "numbered words": "\n\n".join(
+        "\n".join(f"{n}\t{line}" for n, line in enumerate(part.splitlines(), 1)) for part in IOB2.split("\n\n")
+    ),
+    "numbered sentences and words": "\n\n".join(
+        "\n".join(f"7 {n} {line.replace(chr(9), ' X ')}" for n, line in enumerate(part.splitlines()))
+        for part in IOB2.split("\n\n")
+    ),
+}
+
+
+def test_between_tabs_a_word_may_hold_a_space(tmp_path):
+    (sentence,) = conll2003.read_sentences(written(tmp_path, {"file": "New York\tB-LOC\n1 000\tO\n"}) / "file")
+    assert sentence.features.split()[::4] == ["w:new_york", "w:0_000"] and sentence.labels == "B-LOC O"
+
+
+@pytest.mark.parametrize(
+    "text", [IOB1, IOB2, *SPELLINGS.values(), "\ufeff" + IOB2.replace("\n\n", "\n \t\n\n").replace("\n", " \r\n")]
+)
 def test_every_spelling_of_conll_gives_the_same_sentences(tmp_path, text):
     first, second = conll2003.read_sentences(written(tmp_path, {"file": text}) / "file")
     assert (first.labels, second.labels) == ("B-PER I-PER B-PER O B-MISC B-LOC", "O O B-LOC")
@@ -69,7 +90,7 @@ def test_every_spelling_of_conll_gives_the_same_sentences(tmp_path, text):
     ("read", "text", "message"),
     [
         (conll2003.read_sentences, IOB1.replace("I-VP O", "I-VP"), "Line 6 of .*file has 3 columns, not 4"),
-        (conll2003.read_sentences, IOB2.replace("I-PER", "E-PER"), "Line 2 of .*file ends in 'E-PER'"),
+        (conll2003.read_sentences, IOB2.replace("I-PER", "PER"), "Line 2 of .*file ends in 'PER'"),
         (conll2003.read_sentences, "O\n", "Line 1 of .* has 1 columns, not 2"),
         (conll2003.read_sentences, "a O\n" * 2000, "Line 1,025 of .* limit of 1,024 words"),
         (imdb.read_json_lines, f"{LINE}\n{LINE[:-3]}", "Line 3 of .*file is not JSON"),
@@ -118,8 +139,14 @@ def test_the_archive_its_folders_and_json_lines_in_any_order_give_the_same_data(
     ("train", "test", "keys", "message"),
     [
         (LINE * 20, LINE, [], "has 1 different labels"),
-        ((LINE + LINE.replace('"a"', "0")) * 10, LINE.replace('"a"', '"b"'), [], "has none of the labels"),
+        (
+            (LINE + LINE.replace('"a"', "0")) * 10,
+            LINE.replace('"a"', '"b"'),
+            [],
+            "test.jsonl has the label 'b', which the training set lacks",
+        ),
         (LINE * 3, LINE, [], "gives 0 valid examples"),
+        ((LINE + LINE.replace('"a"', '"neg"')) * 10, LINE + LINE.replace('"a"', '"Neg"'), [], "the label 'Neg'"),
         (LINE * 20, LINE, ["data.subwords=100"], "whole words"),
     ],
 )
@@ -178,9 +205,6 @@ def test_a_tagger_learns_and_can_be_diagnosed(tmp_path, capsys):
     assert capsys.readouterr().out.count("| encoder.layer_norm ") == 4
 
 
-@pytest.mark.parametrize(("corpus", "terms"), [("imdb", 16), ("conll2003", 232)])
-def test_rbns_weights_follow_the_terms_of_the_loss(corpus, terms):
-    (variant,) = plan.variants(parse_request(corpus, ["scale=cpu", "norms=rbn", "dataset.batch_size=16"]))
-    assert variant.settings["model.norm_loss_terms"] == terms
+def test_a_batch_of_texts_is_not_counted_in_tokens():
     with pytest.raises(UserError, match="set dataset.batch_size"):
-        plan.variants(parse_request(corpus, ["dataset.max_tokens=512"]))
+        plan.variants(parse_request("imdb", ["dataset.max_tokens=512"]))

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from powernorm_fairseq import hardware
 from powernorm_fairseq.kernels import backends
 from powernorm_fairseq.models import dropout
-from powernorm_fairseq.norms.registry import norm_name
+from powernorm_fairseq.norms import NORMS
 
 STOCK_TRANSLATION = TRANSLATION.replace("transformer_pn", "transformer")
 STOCK_LM = LM.replace("transformer_lm_pn", "transformer_lm")
@@ -128,6 +128,12 @@ def test_every_norm_starts_from_the_same_weights(pairs):
         assert_same(other, first)
 
 
+def test_feed_forward_layers_start_at_shen_et_als_scale(pairs):
+    layer = build(pairs, "--arch transformer_pn_iwslt_de_en --encoder-layers 1 --decoder-layers 1")[2].encoder.layers[0]
+    for projection in (layer.fc1, layer.fc2):
+        assert projection.weight.std().item() == pytest.approx(0.036, abs=0.0005) and not projection.bias.any()
+
+
 def test_flags_reach_the_layers(pairs):
     flags = (
         "--encoder-ffn-norm rbn --encoder-final-norm rms --decoder-norm pn_v --norm-alpha-bwd 0.5 --norm-backward paper"
@@ -138,7 +144,7 @@ def test_flags_reach_the_layers(pairs):
     layer = model.encoder.layers[0]
     pn, rbn = layer.self_attn_layer_norm, layer.final_layer_norm
     chosen = (pn, rbn, model.encoder.layer_norm, model.decoder.layers[0].encoder_attn_layer_norm)
-    assert [norm_name(norm) for norm in chosen] == ["pn", "rbn", "rms", "pn_v"]
+    assert [NORMS.name_of(norm) for norm in chosen] == ["pn", "rbn", "rms", "pn_v"]
     assert (pn.warmup, pn.groups, pn.alpha_bwd, pn.backward_rule) == (77, 2, 0.5, "paper")
     assert (rbn.groups, rbn.mean_weight, rbn.spread_weight) == (0, 0.05, 0.005)
 
@@ -149,7 +155,7 @@ def test_flags_reach_the_layers(pairs):
         ("--encoder-norm pm", "Unknown norm 'pm'"),
         ("--norm-groups 5", "divisor of 16, not 5"),
         ("--norm-alpha-fwd 1", r"in \[0, 1\)"),
-        ("--placement middle", "pre or post"),
+        ("--placement middle", "Unknown placement 'middle'"),
         ("--placement post --encoder-normalize-before", "contradicts"),
         ("--decoder-norm bn --norm-eval-batch-stats", "read the future"),
         ("--norm-sync --encoder-layerdrop 0.1", "layer drop"),

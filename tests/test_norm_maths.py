@@ -76,7 +76,9 @@ def check_against_reference(rule, leading, groups, size, padded, dtype, special,
     layer.weight.data.uniform_(0.5, 1.5, generator=generator)
     layer.bias.data.normal_(generator=generator)
     layer.to(device, dtype)
-    optimizer = torch.optim.SGD(layer.parameters(), lr=0)
+    optimizer = torch.optim.SGD(
+        [torch.zeros(1)]
+    )  # in fp16 a gradient may be infinite, and only the state is under test
     attach(layer, optimizer)
     reference = Reference(name, layer.weight.cpu(), layer.bias.cpu(), groups=groups, **options)
     # float32 holds 1e4 to about 1e-3, and so also the mean that is subtracted
@@ -99,7 +101,6 @@ def check_against_reference(rule, leading, groups, size, padded, dtype, special,
         x[padding] = dy[padding] = torch.nan
         before = layer.updates.item()
         y, dx, dweight, dbias = (value.cpu() for value in step(layer, x.to(device), dy.to(device), padding.to(device)))
-        layer.zero_grad()  # in fp16 they may be infinite, and only the state is under test
         optimizer.step()
         assert not y[padding].any() and not dx[padding].any()
         assert all(buffer.isfinite().all() for buffer in layer.buffers())
@@ -173,6 +174,16 @@ def test_per_token_norms_follow_their_formulas(name, width, dtype, spread):
     expected = u / (u.square().mean(-1, keepdim=True) + 1e-5).sqrt()
     assert_close(layer(x, torch.zeros(3, 2, dtype=torch.bool)).double(), expected, rtol=0, atol=TOLERANCE[dtype])
     assert len(list(layer.parameters())) == {"ln": 2, "rms": 1, "ln_simple": 0}[name]
+
+
+def test_nu_stays_finite_on_a_channel_that_is_seldom_used():
+    torch.manual_seed(0)
+    layer = build_norm("pn", 16, warmup=20)
+    for number in range(1, 2001):
+        x, dy = torch.randn(2, 32, 16)
+        x[:, 0] *= number % 50 == 0
+        dx = step(layer, x, dy)[1]
+    assert layer.updates == 2000 and dx.isfinite().all() and layer.nu.abs().max() < 1
 
 
 def test_a_large_mean_leaves_the_variance_intact():

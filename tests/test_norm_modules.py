@@ -1,15 +1,19 @@
 """The layers as ordinary PyTorch modules, in someone else's model and loop."""
 
 import copy
+import itertools
 import pickle
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from powernorm_fairseq.kernels import backends
+from powernorm_fairseq.kernels.linear import Linear
 from powernorm_fairseq.norms import NORMS, attach, build_norm
 
 BATCH_AXIS = ["bn", "rbn", "pn_v", "pn"]
@@ -140,6 +144,107 @@ def test_attach_handles_accumulation_loss_scale_and_overflow(name, fused):
     plain = fit_with_scaler(name, 1.0)
     assert plain["1.updates"] == 3
     assert_close(fit_with_scaler(name, 1024.0, overflow_at=1, fused=fused), plain)
+
+
+def stepped(name, throw_away=None, optimizers=1, frozen=False):
+    """Three updates, each by the next optimizer. Before each, a wild batch may be thrown away."""
+    model = network(name)
+    model[1].requires_grad_(not frozen)
+    first, *others = (torch.optim.SGD(model.parameters(), lr=0.01) for _ in range(optimizers))
+    attach(model, first)
+    for x, optimizer in zip(batches(3), itertools.cycle([first, *others])):
+        if throw_away:
+            model(x * torch.nan).sum().backward()
+        loss = model(x).square().sum()
+        (throw_away or nn.Module.zero_grad)(model)
+        loss.backward()
+        optimizer.step()
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "throw_away",
+    [
+        nn.Module.zero_grad,
+        lambda model: model.zero_grad(set_to_none=False),
+        lambda model: [setattr(parameter, "grad", None) for parameter in model.parameters()],
+    ],
+)
+def test_a_batch_whose_gradients_are_thrown_away_leaves_no_trace(throw_away, frozen):
+    expected = stepped("bn", frozen=frozen)
+    assert expected["1.updates"] == 3
+    assert_close(stepped("bn", throw_away, frozen=frozen), expected, rtol=0, atol=0)
+
+
+def test_any_optimizer_of_the_model_commits_and_no_other_does():
+    assert_close(stepped("pn", optimizers=2), stepped("pn"), rtol=0, atol=0)
+    model = network("pn")
+    attach(model, torch.optim.SGD(model.parameters()))
+    model(batches(1)[0]).sum().backward()
+    torch.optim.SGD(network("pn").parameters()).step()
+    assert model[1].updates == 0
+
+
+def test_a_compiled_model_can_be_attached():
+    torch._dynamo.reset()
+    model = network("pn")
+    optimizer, compiled = torch.optim.SGD(model.parameters(), lr=0.01), torch.compile(model, backend="aot_eager")
+    attach(model, optimizer)
+    for x in batches(3):
+        compiled(x * 9).sum().backward()
+        model.zero_grad()
+        compiled(x).square().sum().backward()
+        optimizer.step()
+    assert_close(model.state_dict(), stepped("pn"), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        torch.jit.trace,
+        lambda layer, x: make_fx(layer)(x),
+        lambda layer, x: torch.export.export(layer, (x,)).module(),
+        lambda layer, x: lambda other: torch.vmap(layer)(other[None])[0],
+    ],
+    ids=["jit.trace", "make_fx", "export", "vmap"],
+)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@torch.no_grad()
+def test_pytorchs_tools_see_what_the_fast_kernels_compute(tool):
+    model = nn.Sequential(Linear(256, 256), build_norm("pn", 256, groups=4)).eval()
+    x, other = torch.randn(2, 128, 256)
+    assert_close(tool(model, x)(other), model(other), rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_forward_mode_derivatives_pass_through():
+    layer, (x, tangent) = build_norm("bn", 256).eval(), torch.randn(2, 128, 256)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, tangent))).tangent, tangent)
+
+
+@pytest.mark.parametrize("way", ["default dtype", "assigned"])
+def test_a_layer_that_starts_in_bf16_counts_past_256(way):
+    torch.set_default_dtype(torch.bfloat16 if way == "default dtype" else torch.float32)
+    try:
+        layer = build_norm("pn", 8)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    if way == "assigned":
+        layer.load_state_dict({key: value.bfloat16() for key, value in layer.state_dict().items()}, assign=True)
+    for x in batches(260):
+        layer(x.bfloat16()).sum().backward()
+    assert layer.updates == 260 and layer.running_power.dtype == torch.float32
+
+
+@pytest.mark.parametrize("name", BATCH_AXIS)
+@pytest.mark.parametrize("assign", [True, False])
+def test_a_layer_built_on_the_meta_device_trains_once_it_is_loaded(name, assign):
+    with torch.device("meta"):
+        model = network(name)
+    (model if assign else model.to_empty(device="cpu")).load_state_dict(network(name).state_dict(), assign=assign)
+    assert_close(fit(model), fit(network(name)), rtol=0, atol=0)
 
 
 def test_rbn_refuses_fp16_without_a_known_loss_scale():

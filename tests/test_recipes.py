@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 import torch
-from drivers import configuration, make_trainer, powernorm, rows
+from drivers import configuration, make_trainer, planned, powernorm, rows
 from fairseq import models
 from fairseq.data import Dictionary
 
@@ -34,10 +34,37 @@ def test_each_corpus_runs_from_download_to_table(server, tmp_path, corpus, capsy
 @pytest.mark.parametrize("scale", ["paper", "cpu", "smoke"])
 @pytest.mark.parametrize("corpus", [*PUBLISHED, "imdb", "conll2003"])
 def test_only_the_norm_differs_between_runs(corpus, scale):
-    ln, pn = plan.variants(parse_request(corpus, [f"scale={scale}", "norms=[ln,pn]"]))
-    assert {key for key in ln.settings | pn.settings if ln.settings[key] != pn.settings[key]} == {"model.norm"}
-    assert "checkpoint.patience" not in pn.settings  # or norms would get different numbers of updates
-    assert scale == "paper" or 0 < pn.norm_warmup <= pn.settings["optimization.max_update"] / 5
+    ln, pn = (variant.settings for variant in plan.variants(parse_request(corpus, [f"scale={scale}", "norms=[ln,pn]"])))
+    assert {key for key in ln | pn if ln[key] != pn[key]} == {"model.norm"}
+    assert scale == "paper" or 0 < pn["lr_scheduler.warmup_updates"] <= pn["optimization.max_update"] / 5
+    papers = scale == "paper" and corpus in PUBLISHED
+    assert pn.get("optimizer.no_decay_on_vectors", False) != papers
+    assert pn.get("checkpoint.patience", -1) == (
+        {"iwslt14": 5, "wmt14": 10, "wmt16": 10}.get(corpus, -1) if papers else -1
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "rate"), [("scale=paper", 5e-4), ("scale=cpu", 2.5e-3), ("scale=paper optimization.lr=0.1", 0.1)]
+)
+def test_post_norm_has_wang_et_als_learning_rate_at_their_scale(keys, rate):
+    pre, post = plan.variants(parse_request("iwslt14", [*keys.split(), "norms=ln", "model.placement=pre,post"]))
+    assert post.settings["optimization.lr"] == [rate]
+    assert pre.settings["optimization.lr"] == [1.5e-3 if rate == 5e-4 else rate]
+
+
+@pytest.mark.parametrize("corpus", ["translation", "imdb", "conll2003"])
+def test_rbns_weights_follow_the_terms_of_a_batchs_loss(corpus, tmp_path):
+    keys = ["raw=synthetic", "scale=smoke", "norms=rbn", "dataset.batch_size=4,256", f"out={tmp_path}"]
+    for run in planned(corpus, *keys, "data.train_lines=2048"):
+        _, batches = make_trainer(run.data.folder, shlex.join(run.train_command()[4:]))
+        terms = sum(int(batch["target"].ne(1).sum()) for batch in batches) / len(batches)
+        assert run["model.norm_loss_terms"] == pytest.approx(terms, abs=0.5)
+
+
+def test_synchronised_processes_count_as_one_batch_for_rbn(text):
+    keys = [f"raw={text}", "scale=smoke", "norms=rbn", "optimization.update_freq=2", f"{recipe.WORLD_SIZE}=2"]
+    assert [run["model.norm_loss_terms"] for run in planned("lm", *keys, "model.norm_sync=false,true")] == [512, 1024]
 
 
 def transformer_parameters(width, ffn, encoder_layers, decoder_layers):
@@ -124,5 +151,5 @@ def test_language_model_batches_have_their_stated_shape(tmp_path, corpus, keys, 
 )
 def test_a_recorded_command_gives_each_value_back(value):
     text = spelt("a.b", value[0] if isinstance(value, list) else value)
-    assert parse_request("ptb", [f"a.b={text}"]).fairseq == {"a.b": [value]}
+    assert parse_request("ptb", [f"a.b={text}"]).values("a.b") == [value[0] if isinstance(value, list) else value]
     assert (text == value) == (value in ("docs/my_norms", "off", '{"r_max": 2}', "a b")), "quoted only if it must be"

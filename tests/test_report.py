@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,18 +15,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from powernorm_fairseq.files import csv_text
 from powernorm_fairseq.report import table_formats
 from powernorm_fairseq.report.collect import collect
 from powernorm_fairseq.report.published import published
+from powernorm_fairseq.report.style import styles
+from powernorm_fairseq.report.sweeps import sweep_plots
 from powernorm_fairseq.report.tables import DIFFERENCE, Bold, tables
-from powernorm_fairseq.results import evidence, records
-from powernorm_fairseq.results.history import History, place_in_model
+from powernorm_fairseq.results import evidence, runs_csv
+from powernorm_fairseq.results.history import History, layers_in_order
+from powernorm_fairseq.results.result import Result, numbers
 
 HOSTILE = "=1+1 <b>&amp; *a* [x](y) | $\\frac{ %_#"
 LN = [100, 103, 106]
 
 
-def seeds(norm, scores, **columns):
+def seed_rows(norm, scores, **columns):
     """None stands for a seed that diverged."""
     return [
         {"corpus": "ptb", "recipe": "ptb", "scale": "cpu", "placement": "pre", "metric": "perplexity"}
@@ -34,6 +39,10 @@ def seeds(norm, scores, **columns):
         | columns
         for seed, score in enumerate(scores, 1)
     ]
+
+
+def seeds(norm, scores, **columns):
+    return [Result.from_cells(row, Path()) for row in seed_rows(norm, scores, **columns)]
 
 
 def cells(runs, column):
@@ -90,12 +99,11 @@ def test_a_difference_over_some_of_the_seeds_says_so_and_is_never_bold():
     assert cell == "−2.00 (−2.25 to −1.75; 3 shared seeds)" and not isinstance(cell, Bold)
 
 
-def test_layers_have_their_place_in_the_model_whatever_order_they_were_recorded_in():
-    blocks = ["self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"]
-    names = ["decoder.layernorm_embedding", *(f"decoder.layers.{n}.{b}" for n in (2, 10) for b in blocks)]
-    names.append("decoder.layer_norm")
-    alphabetical = sorted(names)
-    assert sorted(alphabetical, key=place_in_model) == names
+def test_layers_have_their_place_in_the_model_though_no_batch_met_them_all(tmp_path):
+    batches = {1: "zm", 2: "ka", 3: "zka", 4: "zmk"}
+    lines = [f"{update},{layer},tid_mean,,1" for update, layers in batches.items() for layer in layers]
+    (tmp_path / "diagnostics.csv").write_text("\n".join(["update,layer,measure,rank,value", *lines, ""]))
+    assert layers_in_order([History(tmp_path)]) == list("zmka")
 
 
 def test_holms_correction():
@@ -121,25 +129,65 @@ def test_a_comparison_names_every_commit_of_its_runs():
 
 def test_runs_of_another_release_are_no_point_of_a_sweep(tmp_path):
     runs = seeds("ln", LN, commit="v1") + seeds("ln", LN, commit="v2", comparison="d", settings='{"a.b": 1}')
-    records.add_to_csv(tmp_path / "runs.csv", runs)
+    runs_csv.add(tmp_path / "runs.csv", runs)
     assert powernorm("report", tmp_path) == 0
     page = (tmp_path / "report.html").read_text()
     assert "<td>default</td><td>v1</td>" in page and "Sweep" not in page
 
 
+def test_two_corpora_of_one_name_are_two_tables_and_no_sweep(tmp_path):
+    def own(raw, **columns):
+        command = f"powernorm run lm raw={raw} scale=cpu"
+        return seeds("ln", LN, corpus="lm", recipe="lm", command=command, comparison=raw, **columns)
+
+    for first, second in (({"data": "1"}, {"data": "2"}), ({}, {})):  # as this release stores them, and the last
+        found = tables(own("news", **first) + own("poems", settings='{"a.b": 1}', **second))
+        assert [re.search(r"raw=(\w+)", table.title)[1] for table in found] == ["news", "poems"]
+    assert len(tables(own("news", data="1") + own("moved", data="1"))) == 1
+
+
+def test_one_run_on_two_kinds_of_hardware_is_two_results(tmp_path):
+    for hardware, shift in {"H100": 0, "Zen 5": 10}.items():
+        runs = seeds("ln", LN, hardware=hardware) + seeds("pn", [score - shift for score in LN], hardware=hardware)
+        (tmp_path / hardware).mkdir()
+        for folder in (tmp_path, tmp_path / hardware, tmp_path):
+            runs_csv.add(folder / "runs.csv", runs)
+    for paths in ([tmp_path], [tmp_path / "H100", tmp_path / "Zen 5", tmp_path]):
+        (table,) = tables(collect(paths))
+        assert [(line.setting["hardware"], len(line.seeds), line.difference.mean) for line in table.lines[1::2]] == [
+            ("H100", 3, 0),
+            ("Zen 5", 3, -10),
+        ]
+
+
+def test_two_versions_of_a_norm_are_not_averaged():
+    first, second = (seeds("own", [score], model=f"own-seed1-{score}", run=score) for score in (90, 110))
+    (table,) = tables(seeds("ln", [100]) + first + second)
+    assert [line.difference.mean for line in table.lines[1:]] == [-10, 10] and "model" in table.header
+
+
+def test_keys_that_move_together_share_a_figure_of_validation_scores():
+    steps = [{"a.b": n, "a.c": 2 * n} for n in (10, 2)]
+    runs = [run for s in steps for run in seeds("ln", [1], valid=s["a.b"], settings=json.dumps(s), comparison=str(s))]
+    (plot,) = sweep_plots(tables(runs)[0].lines, styles(["ln"]))
+    panel = plot.figure.axes[0]
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["2:4", "10:20"]
+    assert list(panel.lines[0].get_ydata()) == [2, 10]
+
+
 def test_published_figures_are_marked_unless_the_run_is_the_papers():
     (run,) = seeds("pn", [35], corpus="iwslt14", recipe="iwslt14", scale="paper")
     assert published(run)[0] == "35.87; LN +0.4; BN +1.5 (Shen, pre-norm)"
-    changes = [{"scale": "cpu"}, {"corpus": "iwslt14 (subset: 9)"}, {"placement": "post"}, {"settings": '{"a.b": 1}'}]
-    assert all(published(run | change)[0].endswith("†") for change in changes)
-    assert published(run | {"corpus": "synthetic-pair"}) == ("", [])
+    changes = [{"scale": "cpu"}, {"corpus": "iwslt14 (subset: 9)"}, {"placement": "post"}, {"settings": {"a.b": 1}}]
+    assert all(published(replace(run, **change))[0].endswith("†") for change in changes)
+    assert published(replace(run, corpus="synthetic-pair")) == ("", [])
 
 
 def test_scoring_with_batch_statistics_has_published_figures_of_its_own():
     (run,) = seeds("bn", [35], corpus="iwslt14", recipe="iwslt14", settings='{"model.norm_eval_batch_stats": true}')
     assert published(run)[0] == "27.2 (Wang, pre-norm) †"
-    assert published(run | {"placement": "post"})[0] == "34.8 (Wang, post-norm) †"
-    assert published(run | {"corpus": "ptb", "recipe": "ptb"}) == ("", [])
+    assert published(replace(run, placement="post"))[0] == "34.8 (Wang, post-norm) †"
+    assert published(replace(run, corpus="ptb", recipe="ptb")) == ("", [])
 
 
 def test_the_bootstrap_tells_a_real_difference_from_none(tmp_path):
@@ -163,7 +211,7 @@ def test_names_stay_text_in_every_format(tmp_path):
         for value in (HOSTILE, "plain")
         for run in seeds("[x", LN, corpus=HOSTILE, comparison=f"../{value}", settings=json.dumps({"a.b": value}))
     ]
-    records.add_to_csv(tmp_path / "runs.csv", runs)
+    runs_csv.add(tmp_path / "runs.csv", runs)
     assert powernorm("report", tmp_path / "runs.csv") == 0
     page = (tmp_path / "report.html").read_text()
     assert html.escape(HOSTILE) in page and "<b>" not in page and "Sweep over a.b" in page
@@ -191,7 +239,7 @@ def test_names_stay_text_in_every_format(tmp_path):
     ],
 )
 def test_an_edited_row_that_makes_no_sense_is_named(tmp_path, capsys, change, message):
-    records.add_to_csv(tmp_path / "runs.csv", [seeds("ln", [1])[0] | change])
+    (tmp_path / "runs.csv").write_text(csv_text(seed_rows("ln", [1], **change)))
     assert powernorm("report", tmp_path) == 1
     assert message in capsys.readouterr().err
 
@@ -199,7 +247,7 @@ def test_an_edited_row_that_makes_no_sense_is_named(tmp_path, capsys, change, me
 @pytest.mark.parametrize(("score", "rate"), [("99.125", "7,422"), ("99,125", "7.422"), (99.125, "7422.0")])
 def test_numbers_as_a_spreadsheet_saves_them(score, rate):
     runs = seeds("ln", [score], tokens_per_second=rate)
-    assert (records.numbers(runs, "test"), records.numbers(runs, "tokens_per_second")) == ([99.125], [7422])
+    assert (numbers(runs, "test"), numbers(runs, "tokens_per_second")) == ([99.125], [7422])
 
 
 def test_late_means_are_over_the_last_fifth_of_the_norms_under_test(tmp_path):
@@ -226,12 +274,12 @@ def test_late_means_are_over_the_last_fifth_of_the_norms_under_test(tmp_path):
 )
 def test_a_report_finds_a_collapse_in_a_run_that_was_stored_as_ok(tmp_path, losses, status):
     (row,) = seeds("bn", [100])
-    records.add_to_csv(tmp_path / "runs.csv", [row])
-    (tmp_path / row["run"]).mkdir()
+    runs_csv.add(tmp_path / "runs.csv", [row])
+    (tmp_path / row.run).mkdir()
     lines = (f'x | {{"epoch": 1, "num_updates": "{n}", "loss": "{loss}"}}\n' for n, loss in enumerate(losses, 1))
-    (tmp_path / row["run"] / "train.log").write_text("".join(lines))
+    (tmp_path / row.run / "train.log").write_text("".join(lines))
     (found,) = collect([tmp_path])
-    assert (found["status"], records.numbers([found], "test")) == (status, [100])
+    assert (found.status, numbers([found], "test")) == (status, [100])
 
 
 @pytest.fixture(scope="module")
@@ -260,7 +308,7 @@ def test_a_run_ends_in_a_page_that_needs_no_other_file(out):
 
 def test_a_runs_folder_is_used_though_a_copy_of_its_row_comes_first(out, tmp_path):
     copy = Path(shutil.copy(out / "runs.csv", tmp_path))
-    assert [row["history"].folder for row in collect([copy, out])] == [out / row["run"] for row in rows(out)]
+    assert [row.history.folder for row in collect([copy, out])] == [out / row["run"] for row in rows(out)]
 
 
 def test_unfinished_older_and_repeated_runs(out, tmp_path):

@@ -13,14 +13,11 @@ from pathlib import Path
 
 import pytest
 import sacrebleu
-from drivers import assert_same, powernorm, rows, run, saved_weights
+from drivers import assert_same, planned, powernorm, rows, run, saved_weights
 
 from powernorm_fairseq.data_prep.prepared import Prepared
-from powernorm_fairseq.experiments.planning import plan
-from powernorm_fairseq.experiments.planning.request import parse_request
-from powernorm_fairseq.experiments.running import launcher
 from powernorm_fairseq.report.tables import tables
-from powernorm_fairseq.results import metrics, records
+from powernorm_fairseq.results import metrics, runs_csv
 
 QUICK = ["scale=smoke", "norms=pn", "data.subwords=120", "optimization.max_update=12", "model.autocast=off"]
 QUICK += ["report=false"]
@@ -57,7 +54,7 @@ def test_only_new_runs_are_run_and_only_like_runs_are_averaged(lm, tmp_path, cap
     assert powernorm(*lm, "optimization.max_update=8") == 0
     assert "1 of 1 ended in warm-up" in capsys.readouterr().out
     assert rows(tmp_path)[:2] == before
-    (table,) = tables(rows(tmp_path))
+    (table,) = tables(runs_csv.read(tmp_path / "runs.csv"))
     assert [(line[1], line[table.header.index("seeds")]) for line in table.cells] == [("12", "2"), ("8", "1")]
 
 
@@ -99,47 +96,40 @@ def test_a_run_that_undoes_its_training_keeps_its_score_but_is_not_ok(lm, tmp_pa
 
 
 def trainings(out):
-    """How many of the runs were trained, since a copied log has the same times as its original."""
-    return len({path.read_text() for path in Path(out).glob("*/train.log")})
+    return sum(path.read_text().count("done training") for path in Path(out).glob("models/*/train.log"))
 
 
 def test_an_ablation_trains_only_the_norms_that_it_changes(lm, tmp_path):
     assert powernorm(*lm, "norms=[ln,pn]", "model.norm_backward=released,none") == 0
-    ln, pn, same_ln, ablated = rows(tmp_path)
+    ln, same_ln, pn, ablated = rows(tmp_path)
     assert trainings(tmp_path) == 3 and ablated["test"] != pn["test"]
     assert [same_ln[key] for key in ("test", "updates", "tid_mean")] == [
         ln[key] for key in ("test", "updates", "tid_mean")
     ]
-    assert powernorm(*lm, "norms=ln", "model.norm_eps=0.1") == 0  # which LN does take
-    assert powernorm(*lm, "norms=ln", "model.norm_momentum=0.5") == 0  # which its diagnostics take
-    assert powernorm(*lm, "norms=ln", "data.subwords=110") == 0
-    assert trainings(tmp_path) == 6
+    assert len(list(tmp_path.glob("models/*/scores/*"))) == 3
+    assert (tmp_path / ln["run"] / "checkpoint_average.pt").samefile(
+        tmp_path / same_ln["run"] / "checkpoint_average.pt"
+    )
 
 
-@pytest.mark.parametrize("change", ["deleted", "cut short", "trained on", "not recorded"])
-def test_a_twin_that_is_not_what_a_run_would_make_is_not_copied(lm, tmp_path, change):
-    assert powernorm(*lm, f"model.diagnostics={change != 'not recorded'}") == 0
-    (last,) = tmp_path.glob("*/checkpoint_last.pt")
-    if change == "deleted":
-        last.with_name("checkpoint_average.pt").unlink()
-    elif change == "cut short":
-        last.write_bytes(last.read_bytes()[:1000])
-    elif change == "trained on":
-        run([*shlex.split(last.with_name("commands.sh").read_text().splitlines()[0]), "--max-update", "14"])
-    assert powernorm(*lm, "model.norm_penalty=l2_std") == 0
-    first, second = rows(tmp_path)
-    assert trainings(tmp_path) == 2 and second["tid_mean"]
-    assert (second["updates"], second["test"]) == ("12", first["test"])
-
-
-def test_a_copy_names_the_machine_that_trained_it_even_if_it_is_scored_again(lm, tmp_path):
+@pytest.mark.parametrize("change", ["deleted", "cut short"])
+def test_a_model_that_is_lost_is_trained_again_when_it_is_needed(lm, tmp_path, change):
     assert powernorm(*lm) == 0
-    (result,) = tmp_path.glob("*/result.json")
-    result.write_text(re.sub('"hardware": ".*"', '"hardware": "another"', result.read_text()))
-    for _ in range(2):
-        assert powernorm(*lm, "model.norm_penalty=l2_std") == 0
-        assert rows(tmp_path)[1]["hardware"] == "another"
-        (tmp_path / rows(tmp_path)[1]["run"] / "result.json").unlink()
+    (model,) = tmp_path.glob("models/*/checkpoint_average.pt")
+    last = model.with_name("checkpoint_last.pt").read_bytes()
+    model.unlink() if change == "deleted" else model.write_bytes(model.read_bytes()[:1000])
+    assert powernorm(*lm, "dataset.max_tokens_valid=999") == 0
+    first, second = rows(tmp_path)
+    assert trainings(tmp_path) == 2 and (second["updates"], second["test"]) == ("12", first["test"])
+    assert [path.read_bytes() for path in model.parent.glob("checkpoint_last.*.pt")] == [last]
+
+
+def test_a_shared_model_names_the_machine_that_trained_it(lm, tmp_path):
+    assert powernorm(*lm) == 0
+    (record,) = tmp_path.glob("models/*/model.json")
+    record.write_text(re.sub('"hardware": ".*"', '"hardware": "another"', record.read_text()))
+    assert powernorm(*lm, "model.norm_penalty=l2_std") == 0
+    assert rows(tmp_path)[1]["hardware"] == "another"
 
 
 @pytest.mark.parametrize("key", ["generation.beam=1", "model.norm_eval_batch_stats=true"])
@@ -175,6 +165,17 @@ def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):
         ("common.seed=2", r"with seeds=\["),
         ("model.decoder_norm=pn", r"with norms=\["),
         ("model.activation_fn=GELU", "GELU not supported"),
+        ("optimization.lr=interval(0,1)", "names no values to run with"),
+        ("optimization.lr=glob(*)", "names no values to run with"),
+        ("optimization.lr=null", "lr=.* is not valid"),
+        ("dataset.max_tokens=null", "A batch needs a size"),
+        ("optimization.update_freq=0", "must be a positive number"),
+        ("model.dropout=${nowhere}", "model.dropout is not valid"),
+        ("model.decoder_embed_dim=-4", "cannot be built"),
+        ("optimization.max_update=range(1,1000000000)", "more values than the 1,000 runs"),
+        ("model.decoder_layers,model.dropout=1:2:3", "has 3 values for the 2 keys"),
+        ("checkpoint.finetune_from_model=nowhere.pt", "nowhere.pt is not a file"),
+        ("data.valid=nowhere", "has no nowhere.txt, which data.valid=nowhere asks for"),
         ("launcher.nodes=2", "needs launcher=slurm"),
         ("raw=nowhere", "raw=nowhere is not a folder"),
         ("distributed_training.distributed_world_size=2", "cannot share an update evenly: .* is 1. .* multiple of 2"),
@@ -184,6 +185,23 @@ def test_bad_arguments_get_one_sentence_before_any_run(lm, tmp_path, capsys, key
     assert powernorm(*lm, key) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert re.search(message, line) and not list(tmp_path.glob("*seed*"))
+
+
+def test_a_sweep_past_the_limit_is_refused_before_any_data_is_prepared(lm, tmp_path, capsys):
+    assert powernorm(*lm, "model.dropout=range(0,100)", "optimization.max_update=range(0,100)") == 1
+    assert "That makes 10,000 runs" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_no_batch_size_is_the_recipes_own_batch(lm):
+    assert planned(*lm[1:], "dataset.batch_size=null")[0].folder == planned(*lm[1:])[0].folder
+
+
+@pytest.mark.parametrize(("values", "expected"), [("1,3", [(1, 1), (3, 3)]), ("[2:1,4:2]", [(2, 1), (4, 2)])])
+def test_keys_can_move_together(pairs, values, expected):
+    keys = [f"raw={pairs}", "scale=smoke", "norms=ln", f"model.encoder_layers,model.decoder_layers={values}"]
+    runs = planned("translation", *keys)
+    assert [(run["model.encoder_layers"], run["model.decoder_layers"]) for run in runs] == expected
+    assert planned("translation", *shlex.split(runs[1].planned.command)[3:])[0].folder == runs[1].folder
 
 
 def test_a_dry_runs_commands_and_the_recorded_one_give_the_real_score(lm, tmp_path, capsys):
@@ -218,8 +236,8 @@ def test_two_commands_on_one_folder_train_once(uninterrupted):
 
 def test_interruptions_change_nothing(lm, tmp_path, uninterrupted):
     def after_a_new_checkpoint(process):
-        known, deadline = set(tmp_path.glob("*/checkpoint_*_*.pt")), time.time() + 200
-        while not set(tmp_path.glob("*/checkpoint_*_*.pt")) - known:
+        known, deadline = set(tmp_path.glob("models/*/checkpoint_*_*.pt")), time.time() + 200
+        while not set(tmp_path.glob("models/*/checkpoint_*_*.pt")) - known:
             assert process.poll() is None and time.time() < deadline
             time.sleep(0.02)
         return process
@@ -231,7 +249,7 @@ def test_interruptions_change_nothing(lm, tmp_path, uninterrupted):
     process = after_a_new_checkpoint(start([*lm, *LONGER]))
     process.kill()  # the command alone; its output ends only once fairseq has ended too
     process.communicate()
-    (last,) = tmp_path.glob("*/checkpoint_last.pt")
+    (last,) = tmp_path.glob("models/*/checkpoint_last.pt")
     last.write_bytes(last.read_bytes()[:1000])  # as when the kill comes in the middle of fairseq's copy
     assert "done training" not in last.with_name("train.log").read_text()
 
@@ -247,9 +265,9 @@ def test_interruptions_change_nothing(lm, tmp_path, uninterrupted):
 
 
 def test_a_run_that_stopped_while_scoring_is_not_trained_further(uninterrupted, lm, tmp_path):
-    shutil.copytree(uninterrupted, tmp_path, dirs_exist_ok=True)
-    for name in ("result.json", ".trained"):
-        next(tmp_path.glob(f"*/{name}")).unlink()
+    shutil.copytree(uninterrupted, tmp_path, symlinks=True, dirs_exist_ok=True)
+    for name in ("result.json", "scores.json"):
+        next(tmp_path.rglob(name)).unlink()
     assert powernorm(*lm, *LONGER) == 0
     assert rows(tmp_path)[0]["updates"] == "120"
     assert_same(model_of(tmp_path), model_of(uninterrupted))
@@ -261,26 +279,7 @@ def test_two_processes_by_themselves_and_through_the_launcher(lm, tmp_path):
         assert powernorm(*lm, "optimization.update_freq=2", "model.dropout=0", f"out={tmp_path}/{name}", *keys) == 0
     one, two, launched = (float(rows(tmp_path / name)[0]["test"]) for name in ("one", "two", "launched"))
     assert two == pytest.approx(one, rel=0.01) and launched == pytest.approx(one, rel=0.01)
-    assert list(tmp_path.glob("launched/*/train.rank1.log"))
-
-
-def test_slurm_jobs_are_submitted_once(lm, tmp_path, monkeypatch):
-    """Against stand-ins for SLURM's commands, which accept a job and then say that it is pending."""
-    programs = {
-        "sbatch": f'cat "$1" >> {tmp_path}/submitted; echo Submitted batch job 7',
-        "sacct": "echo 'JobID|State|NodeList'; echo '7|PENDING|'",
-        "srun": "",
-    }
-    for name, script in programs.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    cluster = ["launcher=slurm", "launcher.nodes=2", "launcher.gpus_per_node=4", "optimization.update_freq=8"]
-    request = parse_request("lm", [*lm[2:], *cluster])
-    (planned,) = plan.runs(request, plan.variants(request), plan.prepare_data(request))
-    assert [launcher._queued(request, planned).job_id for _ in range(2)] == ["7", "7"]
-    for option in ("--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=4"):
-        assert (tmp_path / "submitted").read_text().count(option) == 1
+    assert list(tmp_path.glob("launched/models/*/train.rank1.log"))
 
 
 def test_a_data_bin_is_taken_as_it_is(small_corpus, tmp_path):
@@ -312,16 +311,6 @@ def test_part_of_a_split_is_never_scored(pairs, text):
 
 def test_compounds_are_split():
     assert metrics.split_compounds("ein EU @-@ Land - gut") == "ein EU ##AT##-##AT## Land - gut"
-
-
-def test_runs_csv_survives_a_spreadsheet(tmp_path):
-    path = tmp_path / "runs.csv"
-    path.write_bytes('\ufeffrun;norm;test;my note\r\na;ln;1.5;"two\r\nlines;  x"\r\n;;;\r\n'.encode())
-    records.add_to_csv(path, [{"run": "b", "norm": "pn"}, {"run": "a", "norm": "ln", "test": 2.5}])
-    assert [(row["run"], row["test"], row["my note"]) for row in rows(tmp_path)] == [
-        ("a", "2.5", "two\r\nlines;  x"),
-        ("b", "", ""),
-    ]
 
 
 def test_quickstart_ends_in_commands_that_work(tmp_path, monkeypatch, capsys):

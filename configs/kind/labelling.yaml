@@ -1,5 +1,7 @@
 # @package _global_
 # What the classification and tagging recipes share. No pretrained vectors: every weight starts from nothing.
+common:
+  fp16_no_flatten_grads: true # or --fp16 would hide which weights are vectors
 task:
   _name: labelling
   data: ???
@@ -13,5 +15,6 @@ optimizer:
   _name: fused_adam
   adam_betas: (0.9,0.98)
   weight_decay: 0.1
+  no_decay_on_vectors: true
 optimization:
   clip_norm: 1.0

@@ -2,12 +2,15 @@
 # The smoke models, trained for long enough to learn the built-in data.
 common:
   log_interval: 10
+  fp16_no_flatten_grads: true # or --fp16 would hide which weights are vectors
 model:
   diagnostics_interval: 20
 dataset:
   max_tokens: 768
   num_workers: 0
   validate_interval: 1000000 # validate and save by updates, not by epochs
+optimizer:
+  no_decay_on_vectors: true
 optimization:
   lr: [6.0e-3]
   max_update: 600
@@ -20,5 +23,6 @@ lr_scheduler:
 checkpoint:
   save_interval: 1000000
   save_interval_updates: 600
+  patience: -1
   keep_last_epochs: -1
-  keep_interval_updates: 1 # these are averaged
+  keep_interval_updates: 1 # so many are averaged

@@ -34,7 +34,7 @@ def stock(command: list[str]) -> list[str]:
             next(words)
         elif word == "--adaptive-softmax-cutoff":
             result += _tied_adaptive_flags(next(words), command)
-        elif word != "--diagnostics":
+        elif word not in ("--diagnostics", "--no-decay-on-vectors"):
             result += names.get(word, [word])
 
     def repeat(flag: str, default: str, *others: str) -> list[str]:

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from ..checkpoints.saved import LAST
-from ..commands.run import compare
 from ..errors import UserError
+from ..experiments.planning import plan
 from ..experiments.planning.request import parse_request
 from ..experiments.planning.run import Run
+from ..experiments.runner import ensure
 from .contenders import planned, stock, with_settings
 from .measure import Comparison, Sample, compared, interleaved, run_command
 
@@ -28,7 +29,9 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
     rounds = 1 if gpu else 3
     with tempfile.TemporaryDirectory() as scratch:
         # Those of `powernorm run CORPUS scale=cpu`, which are trained now unless they are there already.
-        (ln, pn), _ = compare(parse_request(corpus, [*keys, "scale=cpu", "norms=[ln,pn]", "report=false"]))
+        request = parse_request(corpus, [*keys, "scale=cpu", "norms=[ln,pn]"])
+        ln, pn = plan.runs(request, plan.variants(request), plan.prepare_data(request))
+        list(ensure(request, [ln, pn]))
         if not (ln.model_file.exists() and pn.model_file.exists()):
             raise UserError(f"The {corpus} models to decode with could not be trained.")
         files = {"ln": ln.model_file, "pn": pn.model_file, "stock": _saved(ln, Path(scratch, "stock"), ln.model_file)}
@@ -73,7 +76,7 @@ def _compare(run: Run, model: str, files: dict[str, Path], options: list[str], r
     commands = {name: [*run.evaluate_command("test", path), *options] for name, path in files.items()}
     commands["stock"] = stock(commands["stock"])
     samples = interleaved({name: partial(_evaluate, command) for name, command in commands.items()}, rounds)
-    same, other = compared(f"{commands['ln'][0]}, {run.row['recipe']} {model}", "tokens/s", samples, PAIRS)
+    same, other = compared(f"{commands['ln'][0]}, {run.planned.recipe} {model}", "tokens/s", samples, PAIRS)
     yield same._replace(note=_agreement(samples["ln"].output, samples["stock"].output))
     yield other
 

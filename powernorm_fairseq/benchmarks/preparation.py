@@ -10,7 +10,7 @@ import torch
 from ..data_prep import CORPORA
 from ..data_prep.clean import aligned
 from ..data_prep.corpus import SPLITS
-from ..data_prep.text import Folder
+from ..data_prep.folder import Folder
 from .measure import Comparison, Sample, compared, interleaved, run_command
 
 MAX_PAIRS = 20_000

@@ -11,8 +11,8 @@ from tabulate import tabulate
 
 from .. import hardware
 from ..experiments.planning.request import one_of
-from ..experiments.running.execute import commit
 from ..files import csv_text, write_text
+from ..provenance import commit
 from . import decoding, layers, preparation, recording, training
 from .measure import Comparison
 

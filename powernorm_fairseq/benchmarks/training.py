@@ -67,7 +67,7 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
 def _commands(run: Run, gpu: bool) -> dict[str, list[str]]:
     def ours(**settings: object) -> list[str]:
         variant = with_settings(run, {f"model.{key}": value for key, value in settings.items()})
-        command = variant.train_command(run.folder.parent / "benchmark")  # stays empty, so nothing is resumed
+        command = variant.train_command(run.out / "benchmark")  # stays empty, so nothing is resumed
         # A cosine schedule needs its period to outlast the warm-up, however few updates are run.
         return command + ["--lr-period-updates", str(run["optimization.max_update"])] * ("cosine" in command)
 

@@ -9,16 +9,35 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..norms import BatchAxisNorm, Moments, passes
-from . import saved as checkpoints
+from . import saved
 from ..files import replacing
 from .replay import Replay
 
 
-def average(paths: list[Path], output: Path, reestimate_batches: int = 0, data: Path | None = None) -> None:
-    """Weights and running statistics are averaged in float64. Update counters are the newest checkpoint's."""
+def average(
+    paths: list[Path], output: Path, reestimate_batches: int = 0, data: Path | None = None, or_last: bool = False
+) -> list[Path]:
+    """With `or_last`, the last one is taken alone if it validates better. Returns those that were used."""
     if output.exists():
         raise UserError(f"{output} exists already: delete it, or name another output.")
-    states = sorted(((checkpoints.read(path), path) for path in paths), key=lambda pair: _updates(pair[0]))
+    result = _mean(paths)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(output) as temporary:
+        _save(result, temporary)
+        if or_last and len(paths) > 1 and result["extra_state"].get("val_loss") is not None:
+            together, alone = (Replay(path, data, validation=True).validation_loss() for path in (temporary, paths[-1]))
+            if not together <= alone:
+                paths = paths[-1:]
+                _save(result := _mean(paths), temporary)
+        if reestimate_batches:
+            result["model"] |= _reestimate(temporary, reestimate_batches, data)
+            _save(result, temporary)
+    return paths
+
+
+def _mean(paths: list[Path]) -> dict[str, Any]:
+    """Weights and running statistics are averaged in float64. Update counters are the newest checkpoint's."""
+    states = sorted(((saved.read(path), path) for path in paths), key=lambda pair: saved.updates_of(pair[0]))
     newest, newest_path = states[-1]
     shapes = {key: value.shape for key, value in newest["model"].items()}
     for state, path in states:
@@ -31,13 +50,7 @@ def average(paths: list[Path], output: Path, reestimate_batches: int = 0, data: 
         if value.is_floating_point() and not key.endswith(".updates"):
             value = torch.stack([state["model"][key].double() for state, _ in states]).mean(0).to(value.dtype)
         weights[key] = value
-    result = {key: value for key, value in newest.items() if key != "last_optimizer_state"} | {"model": weights}
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output) as temporary:
-        _save(result, temporary)
-        if reestimate_batches:
-            weights |= _reestimate(temporary, reestimate_batches, data)
-            _save(result, temporary)
+    return {key: value for key, value in newest.items() if key != "last_optimizer_state"} | {"model": weights}
 
 
 def _save(state: dict[str, Any], path: Path) -> None:
@@ -45,10 +58,6 @@ def _save(state: dict[str, Any], path: Path) -> None:
     buffer = io.BytesIO()
     torch.save(state, buffer)
     path.write_bytes(buffer.getbuffer())
-
-
-def _updates(state: dict[str, Any]) -> int:
-    return state["optimizer_history"][-1]["num_updates"]
 
 
 @torch.no_grad()

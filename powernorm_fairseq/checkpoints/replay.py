@@ -1,4 +1,4 @@
-"""Run a checkpoint on its own training data again, without training it."""
+"""Run a checkpoint on its own data again, without training it."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils, utils
+from fairseq import checkpoint_utils, metrics, utils
 
 from ..errors import UserError
-from . import saved as checkpoints
+from . import saved
 
 NO_LAYER_DROP: dict[str, Any] = dict.fromkeys(["layerdrop", "encoder_layerdrop", "decoder_layerdrop"], 0.0)
 
@@ -17,12 +17,13 @@ NO_LAYER_DROP: dict[str, Any] = dict.fromkeys(["layerdrop", "encoder_layerdrop",
 class Replay:
     """The model is on the GPU if there is one, and so are the batches."""
 
-    def __init__(self, path: Path, data: Path | None = None, split: str | None = None) -> None:
-        checkpoints.read(path)  # to name the fault, if it is no checkpoint
+    def __init__(self, path: Path, data: Path | None = None, split: str | None = None, validation: bool = False) -> None:
+        saved.read(path)  # to name the fault, if it is no checkpoint
         try:
             overrides = NO_LAYER_DROP | ({"data": str(data)} if data else {})
             (model,), self.cfg, self.task = checkpoint_utils.load_model_ensemble_and_task([str(path)], overrides)
-            self.split = split or self.cfg.dataset.train_subset
+            subsets = self.cfg.dataset
+            self.split = split or (subsets.valid_subset.split(",")[0] if validation else subsets.train_subset)
             self.task.load_dataset(self.split)
         except FileNotFoundError as error:
             raise UserError(f"The data that {path} was trained on is needed ({error}): pass --data DIR.") from None
@@ -32,7 +33,16 @@ class Replay:
         self.gpu = torch.cuda.is_available()
         self.model = model.float().to("cuda" if self.gpu else "cpu")
 
-    def batches(self, count: int, tokens: int | None = None) -> Iterator[dict[str, Any]]:
+    def validation_loss(self) -> float:
+        """The statistic by which training chose its best checkpoint, negated if higher is better."""
+        criterion, choice = self.task.build_criterion(self.cfg.criterion), self.cfg.checkpoint
+        with metrics.aggregate(new_root=True) as meters:
+            for sample in self.batches(None, self.cfg.dataset.max_tokens_valid):
+                self.task.reduce_metrics([self.task.valid_step(sample, self.model, criterion)[2]], criterion)
+        value = float(meters.get_smoothed_values()[choice.best_checkpoint_metric])
+        return -value if choice.maximize_best_checkpoint_metric else value
+
+    def batches(self, count: int | None, tokens: int | None = None) -> Iterator[dict[str, Any]]:
         """In random order, made as in training. `tokens` replaces training's limits on a batch's size."""
         limit = tokens or self.cfg.dataset.max_tokens
         self.task.dataset_to_epoch_iter.clear()

@@ -1,5 +1,6 @@
-"""The checkpoints in a run's folder: which to resume from, which to average, and which to keep."""
+"""The checkpoints in a training's folder: which to resume from, which to average, and which to keep."""
 
+import math
 import re
 import shutil
 import zipfile
@@ -10,14 +11,17 @@ import torch
 
 from ..errors import UserError
 from ..files import replacing
+from ..plugin.compat import PATIENCE_KEY
 
-LAST = "checkpoint_last.pt"
+LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 
 
 class Checkpoint(NamedTuple):
     updates: int
     epochs: int  # finished
     seconds: float
+    loss: float  # in validation, negated if higher is better; infinite if there is none
+    since_best: int  # validations without improvement, if patience is on
     path: Path
 
 
@@ -41,29 +45,46 @@ def read(path: Path) -> dict[str, Any]:
     return state
 
 
-def intact(folder: Path) -> list[Checkpoint]:
+def updates_of(state: dict[str, Any]) -> int:
+    return state["optimizer_history"][-1]["num_updates"]
+
+
+def intact(folder: Path, with_best: bool = True) -> list[Checkpoint]:
     """Oldest first, one for each number of updates. fairseq copies some in place, so a kill can cut one short."""
-    found = {}
-    for path in _written_by_fairseq(folder):
-        if path.suffix == ".pt" and "best" not in path.name and zipfile.is_zipfile(path):
-            state = load(path)
-            updates, extra = state["optimizer_history"][-1]["num_updates"], state["extra_state"]
-            epochs = extra["train_iterator"]["epoch"] - 1
-            found[updates] = Checkpoint(updates, epochs, float(extra["previous_training_time"]), path)
+    paths = [path for path in _written_by_fairseq(folder) if path.suffix == ".pt" and (with_best or path.name != BEST)]
+    found = {saved.updates: saved for saved in map(_described, filter(zipfile.is_zipfile, paths))}
     return sorted(found.values())
 
 
-def restore_last(folder: Path, saved: list[Checkpoint]) -> None:
-    """Make the file that fairseq resumes from the newest intact one."""
-    if not saved:
-        (folder / LAST).unlink(missing_ok=True)
-    elif saved[-1].path.name != LAST:
-        with replacing(folder / LAST) as temporary:
-            shutil.copyfile(saved[-1].path, temporary)
+def _described(path: Path) -> Checkpoint:
+    state = load(path)
+    extra, options = state["extra_state"], (state.get("cfg") or {}).get("checkpoint") or {}
+    loss = extra.get("val_loss")
+    loss = math.inf if loss is None or math.isnan(loss) else -loss if options.get("maximize_best_checkpoint_metric") else loss
+    group, *_ = (state.get("last_optimizer_state") or {}).get("param_groups", [{}])
+    since_best, epochs = group.get(PATIENCE_KEY, {}).get("num_runs", 0), extra["train_iterator"]["epoch"] - 1
+    return Checkpoint(updates_of(state), epochs, float(extra["previous_training_time"]), loss, since_best, path)
+
+
+def up_to_best(saved: list[Checkpoint]) -> list[Checkpoint]:
+    """Those until the one that validated best. Of equals, as of those without validation, that is the latest."""
+    best = min(reversed(saved), key=lambda checkpoint: checkpoint.loss, default=None)
+    return saved[: saved.index(best) + 1] if best else []
+
+
+def restore(folder: Path, saved: list[Checkpoint]) -> None:
+    """Make fairseq's copies of the last and the best checkpoint whole again."""
+    for name, candidates in {LAST: saved, BEST: up_to_best(saved)}.items():
+        copy = folder / name
+        if not candidates:
+            copy.unlink(missing_ok=True)
+        elif not zipfile.is_zipfile(copy) or updates_of(load(copy)) != candidates[-1].updates:
+            with replacing(copy) as temporary:
+                shutil.copyfile(candidates[-1].path, temporary)
 
 
 def prune(folder: Path) -> None:
-    """Keep the last checkpoint, to train on from, and the average, which was scored."""
+    """Keep the last checkpoint, to train on from, and the average, which is scored."""
     for path in _written_by_fairseq(folder):
         if path.name != LAST:
             path.unlink()

@@ -1,7 +1,6 @@
 """Watch one forward and backward pass at every norm of a model, ours or fairseq's, without changing it."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..kernels import backends
-from ..norms import BatchAxisNorm, Moments, PowerNorm, passes
+from ..norms import BatchAxisNorm, Moments, passes
 from ..norms.passes import Tokens
 from . import measures
 from .measures import Measures
@@ -27,12 +26,6 @@ class Observation:
 
     moments: Moments
     measures: Measures = field(default_factory=dict)
-
-
-def norm_sites(model: nn.Module) -> dict[str, nn.Module]:
-    """By fairseq's names for them, so that a user's own norm and a stock model's are found too."""
-    pattern = r"(layer_norm|layernorm_embedding)$"
-    return {name: module for name, module in model.named_modules() if re.search(pattern, name)}
 
 
 def passed_padding(name: str, arguments: tuple[Any, ...]) -> Tensor | None:
@@ -107,8 +100,7 @@ def _observe_forward(norm: nn.Module, tokens: Tokens, real: Tensor, y: Tensor, w
             "mean_left": measures.mean_left(moments, tokens.eps),
             "output_mean": measures.mean_share(output),
         }
-        if isinstance(norm, PowerNorm):
-            found["nu"] = norm.nu.norm()
+        found |= getattr(norm, "measures", dict)()  # those of its own state
         if with_conditioning:
             for side, rows in {"input": _real_rows(tokens.x, real), "output": output}.items():
                 found |= {f"{side}_{name}": value for name, value in measures.conditioning(rows).items()}

@@ -11,7 +11,7 @@ from fairseq.modules import AdaptiveInput
 from torch import Tensor, nn
 
 from ..models.config import run_setting
-from ..norms import BatchNorm
+from ..models.stack import LayerStack
 from . import log_file, measures
 from .log_file import Record
 from .probe import Observation, watching
@@ -27,7 +27,8 @@ class Recorder:
 
     def __init__(self, model: Any, optimizer: Any, update: int) -> None:
         cfg = model.options
-        self.shadow = ShadowStatistics(model, cfg.norm_momentum or BatchNorm(1).momentum)
+        self.shadow = ShadowStatistics(model)
+        self.stacks = {name: stack for name, stack in model.named_children() if isinstance(stack, LayerStack)}
         self.interval = cfg.diagnostics_interval or DEFAULT_INTERVALS[self.shadow.running.device.type]
         self.last_update = run_setting(cfg, "optimization.max_update", 0)
         self.seen: dict[str, Observation] = {}
@@ -99,7 +100,7 @@ class Recorder:
     @torch.no_grad()
     def _spectra(self, update: int) -> Iterator[Record]:
         tables: dict[nn.Module, str] = {}
-        for name, stack in self.shadow.stacks.items():
+        for name, stack in self.stacks.items():
             tables.setdefault(stack.embed_tokens, f"{name}.embed_tokens")  # a shared one is measured once
         for table, name in tables.items():
             for rank, value in measures.spectrum(_embedding_matrix(table)).items():

@@ -6,27 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..models.stack import LayerStack
 from ..norms import BatchAxisNorm, Moments
+from ..norms.registry import sited_norms
 from ..norms.training_pass import MOMENT_SUMS
 from .measures import Running
-from .probe import as_tokens, moment_sums, norm_sites, passed_padding
+from .probe import as_tokens, moment_sums, passed_padding
+
+MOMENTUM = 0.05
 
 
 class ShadowStatistics:
     """Each tensor is [3, the channels of all norms side by side], so that an update takes a few operations."""
 
-    def __init__(self, model: nn.Module, momentum: float) -> None:
-        self.momentum = momentum  # one for all three, so that no statistic gains by a shorter memory
+    def __init__(self, model: nn.Module) -> None:
+        self.sites = sited_norms(model)
+        # One for all three statistics, so that none gains by a shorter memory. It is the model's own, if it has one.
+        own = (getattr(norm, "momentum", None) for norm in self.sites.values() if isinstance(norm, BatchAxisNorm))
+        self.momentum = next(filter(None, own), MOMENTUM)
         self.is_blank = False  # if so, the next update's statistics replace the running ones
-        self.stacks = {name: stack for name, stack in model.named_children() if isinstance(stack, LayerStack)}
-        self.sites: dict[str, nn.Module] = {}
         self.channels: dict[str, slice] = {}
         total = 0
-        for name, norm in norm_sites(model).items():
-            width = self.stacks[name.partition(".")[0]].stack.width
-            self.sites[name], self.channels[name] = norm, slice(total, total + width)
-            total += width
+        for name, norm in self.sites.items():
+            self.channels[name] = slice(total, total + norm.site.width)
+            total += norm.site.width
         # The hooks write to a fixed address, so a CUDA graph that recorded them goes on doing their work.
         self.batch = torch.zeros(3, total, dtype=torch.float64, device=next(model.parameters()).device)
         self.pending = torch.zeros_like(self.batch)

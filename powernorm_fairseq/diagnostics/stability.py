@@ -8,22 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..models.base import NormComparisonModel
+from ..norms.registry import sited_norms
 from ..norms.updates import NormUpdates
 from . import measures
-from .probe import Observation, norm_sites, passed_padding, watching
+from .probe import Observation, passed_padding, watching
 
 
 def stability(model: nn.Module, criterion: Any, batches: Iterable[dict[str, Any]]) -> dict[str, dict[str, float]]:
     """Each norm's measures, as means over the batches. Passes are training's, with dropout and batch statistics."""
-    sites = norm_sites(model)
+    ours = sited_norms(model)
+    sites = ours or _stock_norms(model)
     if not sites:
         raise UserError(f"This {type(model).__name__} has no norm layers under the names of fairseq's transformer.")
     NormUpdates(model.train())  # it takes over committing, and never does
     seen: dict[str, list[Observation]] = {}
     for sample in batches:
         stock = partial(_stock_padding, sample["net_input"], criterion.task.target_dictionary.pad())
-        with watching(sites, find_padding=passed_padding if isinstance(model, NormComparisonModel) else stock) as new:
+        with watching(sites, find_padding=passed_padding if ours else stock) as new:
             criterion(model, sample)[0].backward()
         model.zero_grad()
         for name, observation in new.items():
@@ -37,6 +38,11 @@ def _summary(observations: list[Observation]) -> dict[str, float]:
     found = [measures.forward_distances(seen.moments, running) | seen.measures for seen in observations]
     combine = {name: torch.max if name.endswith("_max") else torch.mean for name in found[0]}
     return {name: float(how(torch.stack([batch[name] for batch in found]))) for name, how in combine.items()}
+
+
+def _stock_norms(model: nn.Module) -> dict[str, nn.Module]:
+    """fairseq's own norms carry no site, so only their names tell them."""
+    return {name: norm for name, norm in model.named_modules() if name.endswith(("layer_norm", "layernorm_embedding"))}
 
 
 def _stock_padding(inputs: dict[str, Tensor], pad: int, name: str, arguments: tuple[Any, ...]) -> Tensor:

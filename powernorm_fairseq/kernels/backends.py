@@ -8,7 +8,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 # Toy models, such as the smoke runs', finish sooner than a compiler would.
 MIN_COMPILED_WIDTH = 128
@@ -28,9 +29,20 @@ def numba_module(name: str) -> ModuleType | None:
         return None
 
 
+def is_observed(x: Tensor) -> bool:
+    """Whether a tool of PyTorch's is following the operations on x. It would not see what a kernel of ours does."""
+    return (
+        torch.compiler.is_compiling()
+        or type(x) not in (Tensor, nn.Parameter)  # fake tensors, proxies and other subclasses
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or forward_ad._current_level >= 0
+    )
+
+
 def worth_compiling(x: Tensor, training: bool = False) -> bool:
-    """Not under someone else's `torch.compile`, which should see plain PyTorch and fuse it with the rest."""
-    if torch.compiler.is_compiling() or x.dtype == torch.float64:
+    if is_observed(x) or x.dtype == torch.float64:
         return False
     wide = x.shape[-1] >= MIN_COMPILED_WIDTH
     if not x.is_cpu:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import hardware
+from .backends import is_observed
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -25,7 +26,7 @@ def weight_gradient(dy: Tensor, x: Tensor) -> Tensor:
 
 
 def uses_onednn(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling() and hardware.prefers_onednn()
+    return x.is_cpu and x.dtype == torch.float32 and not is_observed(x) and hardware.prefers_onednn()
 
 
 class Linear(nn.Linear):

@@ -1,1 +1,5 @@
-"""Transformers with a choice of norm. They keep the state-dict keys of fairseq's own."""
+"""The transformers: their layers, stacks and placements."""
+
+from .placements import Placement, SubLayer, register_placement
+
+__all__ = ["Placement", "SubLayer", "register_placement"]

@@ -1,16 +1,25 @@
 """Multi-head attention. B is the batch, T the queries, S the keys, C the width, H the heads and D = C/H."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..kernels.linear import Linear, linear
+from ..norms import build_norm
 from .dropout import Dropout
 
 FEW_QUERIES = 12
 MANY_KEYS = 512
 
-Packed = tuple[Tensor, Tensor]  # several projections as one weight and bias
+
+class Packed(NamedTuple):
+    """Several projections as one."""
+
+    names: str  # such as "qkv"
+    weight: Tensor
+    bias: Tensor
 
 
 def attention_bias(hidden: Tensor, like: Tensor) -> Tensor:
@@ -24,13 +33,17 @@ def attention_bias(hidden: Tensor, like: Tensor) -> Tensor:
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float, key_width: int | None = None) -> None:
+    def __init__(
+        self, width: int, heads: int, dropout: float, key_width: int | None = None, qk_norm: bool = False
+    ) -> None:
         super().__init__()
         key_width = key_width or width
         self.heads, self.head_width = heads, width // heads
         self.k_proj, self.v_proj = Linear(key_width, width), Linear(key_width, width)
         self.q_proj, self.out_proj = Linear(width, width), Linear(width, width)
         self.dropout = Dropout(dropout)
+        # Over the whole vector, before it is split into heads, as in OLMo 2.
+        self.norms = nn.ModuleDict({name: build_norm("rms", width) for name in "qk"}) if qk_norm else None
         # fairseq's initialization
         for projection in (self.k_proj, self.v_proj, self.q_proj):
             nn.init.xavier_uniform_(projection.weight, gain=0.5**0.5 if key_width == width else 1)
@@ -40,14 +53,18 @@ class Attention(nn.Module):
     def pack(self, names: str) -> Packed:
         """For example "qkv": one wide product is faster than three."""
         projections = [getattr(self, f"{name}_proj") for name in names]
-        return torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections])
+        if len(projections) == 1:
+            return Packed(names, projections[0].weight, projections[0].bias)
+        return Packed(names, torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections]))
 
     def project(self, x: Tensor, packed: Packed) -> list[Tensor]:
         """x: [B, T, C]. Returns [B, H, T, D] for each packed projection."""
-        parts = linear(x, *packed).unflatten(-1, (-1, self.heads, self.head_width))  # [B, T, parts, H, D]
-        if parts.shape[2] == 1:
-            return [parts.squeeze(2).transpose(1, 2)]  # unbind's backward would copy
-        return [part.transpose(1, 2) for part in parts.unbind(2)]
+        whole, count = linear(x, packed.weight, packed.bias), len(packed.names)  # [B, T, count·C]
+        parts = [whole] if count == 1 else list(whole.unflatten(-1, (count, -1)).unbind(2))  # unbind's backward copies
+        if self.norms is not None:
+            named = zip(packed.names, parts, strict=True)
+            parts = [self.norms[name](part).to(part.dtype) if name in self.norms else part for name, part in named]
+        return [part.unflatten(-1, (self.heads, self.head_width)).transpose(1, 2) for part in parts]
 
     def weights(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
         """[B, H, T, S]"""

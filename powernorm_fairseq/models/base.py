@@ -1,4 +1,4 @@
-"""What the translation model and the language model share."""
+"""What all three kinds of model share."""
 
 import re
 from functools import cached_property
@@ -8,7 +8,8 @@ import torch
 from fairseq.models import BaseFairseqModel, FairseqEncoder
 
 from .. import hardware
-from .norm_choice import check_same_norms
+from .config import SharedOptions
+from .sites import with_checked_norms
 
 # In the checkpoints of fairseq 0.12.2's own models, but never trained or read.
 DEAD_WEIGHTS = r"layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$|embed_positions\._float_tensor$"
@@ -17,17 +18,19 @@ DEAD_WEIGHTS = r"layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$|embed_po
 class NormComparisonModel(BaseFairseqModel):
     """A mixin for fairseq's model classes."""
 
-    def configure(self, cfg: Any) -> Any:
+    def configure(self, cfg: SharedOptions) -> Any:
         # YAML reads a bare `off` as false.
         if cfg.autocast not in ("off", "False", "bf16"):
             raise ValueError(f"--autocast must be off or bf16, not {cfg.autocast!r}.")
-        if (getattr(cfg, "diagnostics_interval", None) or 0) < 0:
+        if (cfg.diagnostics_interval or 0) < 0:
             raise ValueError(f"--diagnostics-interval must be positive, not {cfg.diagnostics_interval}.")
         self.options = cfg
         self.trains_in_bf16 = cfg.autocast == "bf16"
-        hardware.reuse_freed_memory()
-        hardware.keep_few_kernels()
         return self
+
+    def prepare_for_inference_(self, cfg: Any) -> None:
+        hardware.tune_process()
+        super().prepare_for_inference_(cfg)
 
     def autocast(self, device: torch.device) -> torch.autocast:
         """`--autocast bf16` is for training: scores are always computed in the weights' own precision."""
@@ -39,7 +42,7 @@ class NormComparisonModel(BaseFairseqModel):
     def load_state_dict(self, state_dict: Any, strict: bool = True, *arguments: Any, **options: Any) -> Any:
         state_dict = {key: value for key, value in state_dict.items() if not re.search(DEAD_WEIGHTS, key)}
         if strict:
-            check_same_norms(self, state_dict)
+            state_dict = with_checked_norms(self, state_dict)
             # fairseq's EMA leaves these constants out.
             state_dict = {k: v for k, v in self.state_dict().items() if k.endswith(".version")} | state_dict
         return super().load_state_dict(state_dict, strict, *arguments, **options)

@@ -80,8 +80,7 @@ class BeamCache:
         self.live = None if len(held) == self.held else held
 
     def _queries(self, attention: Attention, x: Tensor) -> Tensor:
-        projection = attention.q_proj
-        return self._to_held(attention.project(self._by_sentence(x), (projection.weight, projection.bias))[0])
+        return self._to_held(attention.project(self._by_sentence(x), attention.pack("q"))[0])
 
     def _by_sentence(self, x: Tensor) -> Tensor:
         return x.reshape(-1, self.beams, x.shape[-1])

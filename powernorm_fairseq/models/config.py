@@ -1,13 +1,18 @@
-"""The models' options. Each field is a flag (`--norm-groups`) and a Hydra key (`model.norm_groups`).
+"""The models' options. Each field is a flag (`--encoder-layers`) and a Hydra key (`model.encoder_layers`).
 
 The dataclasses are flat, because fairseq's nested TransformerConfig hijacks fields named `encoder_*`.
+The norms' own options are added to them by `with_norm_options`.
 """
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, make_dataclass
 from typing import Any, NamedTuple, Optional
 
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import DictConfig
+
+from ..norms.options import Option, options_of
+from ..norms.registry import NORMS, all_options
 
 
 def option(default: Any, help: str, **metadata: Any) -> Any:
@@ -17,23 +22,10 @@ def option(default: Any, help: str, **metadata: Any) -> Any:
 @dataclass
 class SharedOptions(FairseqDataclass):
     norm: str = option("pn", "the norm under test: the encoder's, or a language model's decoder's")
-    placement: str = option("pre", "pre or post: normalize before each block, or after its residual sum")
-
-    # Each norm is given those of these options that it takes. None leaves it its own default.
-    norm_groups: Optional[int] = option(None, "layer-scale groups; 0 = off, -1 = one a head (pn: -1; bn: 0)")
-    norm_eps: Optional[float] = option(None, "added under every square root (1e-5)")
-    norm_warmup: Optional[int] = option(None, "pn, pn_v: warm-up in updates (the learning rate's)")
-    norm_alpha_fwd: Optional[float] = option(None, "pn, pn_v: decay of the running quadratic mean (0.9)")
-    norm_alpha_bwd: Optional[float] = option(None, "pn: decay of the backward statistic (0.9)")
-    norm_backward: Optional[str] = option(None, "pn: released, paper or none (released)")
-    norm_momentum: Optional[float] = option(None, "bn, rbn: momentum of the running statistics (0.05)")
-    norm_penalty: Optional[str] = option(None, "rbn: l1_variance or l2_std (l1_variance)")
-    norm_mean_weight: Optional[float] = option(None, "rbn: weight of the mean's penalty (pre: 0.1; post: 60)")
-    norm_spread_weight: Optional[float] = option(None, "rbn: weight of the spread's penalty (pre: 0.01; post: 0)")
-    norm_loss_terms: int = option(4096, "rbn: loss terms in a batch; both weights are multiplied by this over 4096")
-    norm_sync: bool = option(False, "take batch statistics over all devices")
-    norm_eval_batch_stats: bool = option(False, "use batch statistics in evaluation too (encoder only)")
-    norm_options: str = option("{}", "further options for a norm of your own, as JSON")
+    placement: str = option("pre", "where the norms stand: pre, post, sandwich, deepnorm or one of your own")
+    qk_norm: bool = option(False, "an RMSNorm on every attention's queries, and another on its keys")
+    norm_loss_terms: int = option(4096, "how many terms the summed loss of a batch has; a penalty grows with them")
+    norm_options: str = option("{}", "norms' options as JSON, for values that a flag cannot spell")
 
     activation_fn: str = option("relu", "activation of the feed-forward block")
     dropout: float = option(0.1, "dropout on embeddings and on each block's output")
@@ -93,9 +85,41 @@ class LabellerConfig(EncoderOptions):
     conv_pos: int = option(0, "an odd number of neighbouring words whose embeddings are mixed, by channel; 0 = off")
 
 
+def with_norm_options(base: type, name: str, defaults: dict[str, Any]) -> type:
+    """`base` with other defaults, and with a field `norm_NAME` for each option of any registered norm."""
+    known = base.__dataclass_fields__  # type: ignore[attr-defined]
+    fields = [(key, known[key].type, option(value, **known[key].metadata)) for key, value in defaults.items()]
+    fields += [_field(key, described) for key, described in all_options().items() if f"norm_{key}" not in known]
+    return make_dataclass(name, fields, bases=(base,))
+
+
+def _field(name: str, described: Option) -> tuple[str, Any, Any]:
+    """Its default leaves each norm its own."""
+    takers = ", ".join(
+        f"{norm} ({own[name].default})" for norm, cls in NORMS.items() if name in (own := options_of(cls))
+    )
+    text = f"{described.help or name}. Taken by {takers}".replace("%", "%%")
+    if described.kind is bool and described.default is False:
+        return f"norm_{name}", bool, option(False, text)
+    kind = described.kind if described.kind in (int, float) else str
+    return f"norm_{name}", Optional[kind], option(None, text)
+
+
+def given_norm_options(cfg: SharedOptions) -> dict[str, Any]:
+    """Those that were set, by a flag or in `--norm-options`."""
+    try:
+        as_json = dict(json.loads(cfg.norm_options))
+    except (ValueError, TypeError):
+        raise ValueError(f"--norm-options must be a JSON object, not {cfg.norm_options!r}.") from None
+    names = all_options().keys() - {"options", "loss_terms"}
+    flags = {name: getattr(cfg, f"norm_{name}", None) for name in names}
+    return {name: value for name, value in flags.items() if value is not None and value is not False} | as_json
+
+
 class Stack(NamedTuple):
     """The options of an encoder or a decoder, with every default filled in."""
 
+    side: str  # encoder or decoder
     norm: str
     ffn_norm: str
     final_norm: str
@@ -106,25 +130,28 @@ class Stack(NamedTuple):
     learned_pos: bool
     layerdrop: float
     max_positions: int
-    causal: bool
+    other_layers: int  # those of the model's other stack; 0 if it has none
 
 
-def read_stack(cfg: Any, side: str, *, norm: str, width: int, ffn_width: int, max_positions: int) -> Stack:
+def read_stack(
+    cfg: SharedOptions, side: str, *, norm: str, width: int, ffn_width: int, max_positions: int, other_layers: int = 0
+) -> Stack:
     """`side` is "encoder" or "decoder". The other arguments apply where its own option was not given."""
 
     def own(name: str) -> Any:
         return getattr(cfg, f"{side}_{name}")
 
-    if cfg.placement not in ("pre", "post"):
-        raise ValueError(f"--placement must be pre or post, not {cfg.placement!r}.")
-    if cfg.placement == "post" and own("normalize_before"):
-        raise ValueError(f"--{side}-normalize-before means pre-norm, which contradicts --placement post.")
+    if cfg.placement != "pre" and own("normalize_before"):
+        raise ValueError(f"--{side}-normalize-before means pre-norm, which contradicts --placement {cfg.placement}.")
+    if own("layers") < 1:
+        raise ValueError(f"--{side}-layers must be at least 1, not {own('layers')}.")
     norm, width, heads = own("norm") or norm, own("embed_dim") or width, own("attention_heads")
     if heads < 1 or width % heads:
         raise ValueError(f"The {side}'s {heads} attention heads must divide its width of {width}.")
     if side == "decoder" and {own("input_dim"), own("output_dim")} - {None, width}:
         raise ValueError(f"--decoder-input-dim and --decoder-output-dim must equal the decoder's width of {width}.")
     return Stack(
+        side=side,
         norm=norm,
         ffn_norm=own("ffn_norm") or norm,
         final_norm=own("final_norm") or norm,
@@ -135,7 +162,7 @@ def read_stack(cfg: Any, side: str, *, norm: str, width: int, ffn_width: int, ma
         learned_pos=own("learned_pos"),
         layerdrop=own("layerdrop"),
         max_positions=max_positions,
-        causal=side == "decoder",
+        other_layers=other_layers,
     )
 
 

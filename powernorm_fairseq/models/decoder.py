@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..kernels.linear import Linear
 from .attention import attention_bias
 from .beam_cache import BeamCache
-from .config import Stack
+from .config import LanguageModelConfig, Stack
 from .layer import Context
 from .stack import LayerStack, embedding, hide_padding, unless_empty
 
@@ -25,7 +25,7 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
 
     def __init__(
         self,
-        cfg: Any,
+        cfg: LanguageModelConfig,
         stack: Stack,
         dictionary: Dictionary,
         shared_embedding: nn.Module | None = None,
@@ -93,9 +93,6 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
             cache.reorder(new_order)
 
     reorder_incremental_state = reorder_incremental_state_scripting
-
-    def make_generation_fast_(self, need_attn: Any = False, **unused: Any) -> None:
-        self.wants_alignment = bool(need_attn)
 
     def _whole_context(self, x: Tensor, padding: Tensor | None, encoder_out: EncoderOut | None) -> Context:
         hidden = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).triu(1)[None, None]

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ..kernels.linear import Linear
 from .base import NormComparisonModel
-from .config import Stack, read_stack
+from .config import LabellerConfig, Stack, read_stack
 from .layer import Context
 from .stack import LayerStack, embedding, hide_padding
 
 
 class FeatureEncoder(LayerStack):
-    def __init__(self, cfg: Any, stack: Stack, features: Dictionary) -> None:
+    def __init__(self, cfg: LabellerConfig, stack: Stack, features: Dictionary) -> None:
         super().__init__()
         if not 0 <= cfg.word_dropout < 1:
             raise ValueError(f"--word-dropout must be in [0, 1), not {cfg.word_dropout}.")
@@ -47,9 +47,7 @@ class Labeller(NormComparisonModel):
         self.output_projection = Linear(encoder.stack.width, labels)
 
     @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> "Labeller":
-        if not hasattr(task, "per_word"):
-            raise ValueError("transformer_encoder_pn needs --task labelling.")
+    def build_model(cls, cfg: LabellerConfig, task: Any) -> "Labeller":
         sizes = {"width": cfg.encoder_embed_dim, "ffn_width": cfg.encoder_ffn_embed_dim}
         stack = read_stack(cfg, "encoder", norm=cfg.norm, max_positions=cfg.max_source_positions, **sizes)
         return cls(FeatureEncoder(cfg, stack, task.features), len(task.target_dictionary), task.per_word).configure(cfg)

@@ -1,6 +1,6 @@
 """One transformer layer, for an encoder or a decoder. Activations are [B, T, C] throughout."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from fairseq import utils
@@ -9,9 +9,13 @@ from torch import Tensor, nn
 from ..kernels.linear import Linear
 from .attention import Attention
 from .beam_cache import BeamCache
-from .config import Stack
+from .config import SharedOptions
 from .dropout import Dropout
-from .norm_choice import make_norm
+from .placements import SubLayer
+from .sites import Sites
+
+# Each sub-layer's role, and how fairseq's name for its norm begins.
+KEYS = {"self_attn": "self_attn", "encoder_attn": "encoder_attn", "ffn": "final"}
 
 
 class Context(NamedTuple):
@@ -26,33 +30,43 @@ class Context(NamedTuple):
 
 
 class Layer(nn.Module):
-    def __init__(self, cfg: Any, stack: Stack, source_width: int | None) -> None:
+    def __init__(self, cfg: SharedOptions, sites: Sites, depth: int, source_width: int | None) -> None:
         super().__init__()
-        self.pre_norm = cfg.placement == "pre"
-        self.self_attn = Attention(stack.width, stack.heads, cfg.attention_dropout)
-        self.self_attn_layer_norm = make_norm(cfg, stack, stack.norm)
+        stack, surround = sites.stack, partial(self._surround, sites, depth)
         self.attends_source = source_width is not None
+        self.self_attn = Attention(stack.width, stack.heads, cfg.attention_dropout, qk_norm=cfg.qk_norm)
+        surround("self_attn", stack.norm, [self.self_attn.v_proj, self.self_attn.out_proj])
         if self.attends_source:
-            self.encoder_attn = Attention(stack.width, stack.heads, cfg.attention_dropout, source_width)
-            self.encoder_attn_layer_norm = make_norm(cfg, stack, stack.norm)
-        self.fc1, self.fc2 = Linear(stack.width, stack.ffn_width), Linear(stack.ffn_width, stack.width)
-        self.final_layer_norm = make_norm(cfg, stack, stack.ffn_norm)
+            self.encoder_attn = Attention(stack.width, stack.heads, cfg.attention_dropout, source_width, cfg.qk_norm)
+            surround("encoder_attn", stack.norm, [self.encoder_attn.v_proj, self.encoder_attn.out_proj])
+        self.fc1, self.fc2 = _xavier(stack.width, stack.ffn_width), _xavier(stack.ffn_width, stack.width)
+        surround("ffn", stack.ffn_norm, [self.fc1, self.fc2])
         self.activation = None if cfg.activation_fn == "relu" else utils.get_activation_fn(cfg.activation_fn)
         self.dropout, self.activation_dropout = Dropout(cfg.dropout), Dropout(cfg.activation_dropout)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        x = self._residual(x, context, self.self_attn_layer_norm, self._attend_self)
+        x = self._sublayer("self_attn", self._attend_self, x, context)
         if self.attends_source:
-            x = self._residual(x, context, self.encoder_attn_layer_norm, self._attend_source)
-        return self._residual(x, context, self.final_layer_norm, self._feed_forward)
+            x = self._sublayer("encoder_attn", self._attend_source, x, context)
+        return self._sublayer("ffn", self._feed_forward, x, context)
 
-    def _residual(
-        self, x: Tensor, context: Context, norm: nn.Module, block: Callable[[Tensor, Context], Tensor]
-    ) -> Tensor:
-        if self.pre_norm:
-            # The view sums the norm's gradients before the residual's joins them, as when diagnostics watch it.
-            return self.dropout(block(norm(x.view_as(x), context.padding), context), residual=x, overwrite=True)
-        return norm(self.dropout(block(x, context), residual=x, overwrite=True), context.padding)
+    def _surround(self, sites: Sites, depth: int, role: str, norm: str, projections: list[nn.Linear]) -> None:
+        """Give a block its placement, and the norms that this asks for."""
+        key = KEYS[role]
+        placement = sites.placement(sites.stack, depth)
+        placement.initialize(projections)
+        output_norm = sites.norm(norm, f"{role}_output", depth) if placement.output_norm else None
+        self.add_module(f"{key}_layer_norm", sites.norm(norm, role, depth))
+        self.add_module(f"{key}_output_layer_norm", output_norm)
+        self.add_module(f"{key}_placement", placement)
+
+    def _sublayer(self, role: str, block: Any, x: Tensor, context: Context) -> Tensor:
+        parts: Any = self._modules
+        key = KEYS[role]
+        norms = parts[f"{key}_layer_norm"], parts[f"{key}_output_layer_norm"]
+        return parts[f"{key}_placement"](
+            x, SubLayer(lambda h: block(h, context), *norms, self.dropout, context.padding)
+        )
 
     def _attend_self(self, x: Tensor, context: Context) -> Tensor:
         attention = self.self_attn
@@ -68,7 +82,7 @@ class Layer(nn.Module):
                 context.alignments.append(context.cache.alignment(attention, x))
             return attention.out_proj(context.cache.attend_source(attention, x))
         assert context.source is not None
-        (q,) = attention.project(x, (attention.q_proj.weight, attention.q_proj.bias))
+        (q,) = attention.project(x, attention.pack("q"))
         k, v = attention.project(context.source, attention.pack("kv"))
         if context.alignments is not None:
             context.alignments.append(attention.weights(q, k, context.source_bias).mean(1))
@@ -83,3 +97,11 @@ class Layer(nn.Module):
         else:
             hidden = self.activation_dropout(self.activation(hidden))
         return self.fc2(hidden).view_as(x)
+
+
+def _xavier(inputs: int, outputs: int) -> Linear:
+    """As Shen et al. start their feed-forward layers. fairseq's start at about half this scale."""
+    layer = Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

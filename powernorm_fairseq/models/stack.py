@@ -1,7 +1,6 @@
 """What an encoder and a decoder share: embeddings, layers and the final norm."""
 
 import contextlib
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,11 +10,12 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
+from ..norms.signature import mark
 from .attention import attention_bias
-from .config import Stack
+from .config import SharedOptions, Stack
 from .dropout import Dropout
 from .layer import Context, Layer
-from .norm_choice import make_norm
+from .sites import Sites
 
 # Not cuDNN's attention, which builds a plan for every new shape, and nearly every batch has a new shape.
 GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -63,16 +63,22 @@ class Positions(nn.Module):
 class LayerStack(nn.Module):
     """A mixin for fairseq's encoder and decoder classes."""
 
-    def build(self, cfg: Any, stack: Stack, embed_tokens: nn.Module, pad: int, source_width: int | None = None) -> None:
+    def build(
+        self, cfg: SharedOptions, stack: Stack, embed_tokens: nn.Module, pad: int, source_width: int | None = None
+    ) -> None:
         self.register_buffer("version", torch.tensor([3.0]))  # fairseq's own transformer looks for it
         self.stack, self.pad, self.recompute = stack, pad, cfg.checkpoint_activations
         self.embed_tokens = embed_tokens
         self.embed_scale = 1.0 if cfg.no_scale_embedding else stack.width**0.5
         self.embed_positions = Positions(stack, pad)
-        self.layernorm_embedding = make_norm(cfg, stack, stack.norm) if cfg.layernorm_embedding else None
+        sites = Sites(cfg, stack)
+        self.layernorm_embedding = sites.norm(stack.norm, "embedding", 0) if cfg.layernorm_embedding else None
         self.dropout = Dropout(cfg.dropout)
-        self.layers = nn.ModuleList(Layer(cfg, stack, source_width) for _ in range(stack.layers))
-        self.layer_norm = make_norm(cfg, stack, stack.final_norm) if cfg.placement == "pre" else None
+        depths = range(1, stack.layers + 1)
+        self.layers = nn.ModuleList(Layer(cfg, sites, depth, source_width) for depth in depths)
+        self.layer_norm = sites.norm(stack.final_norm, "final", depths.stop) if sites.placement.final_norm else None
+        if "in_fairseq" not in vars(sites.placement):  # its checkpoints must not pass for another placement's
+            mark(self, f"placement_{cfg.placement}")
 
     def embed(self, tokens: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
         """tokens: [B, T]. Returns the input [B, T − start, C] and its padding mask."""

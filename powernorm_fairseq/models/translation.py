@@ -7,14 +7,14 @@ from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel
 from torch import Tensor
 
 from .base import NormComparisonModel
-from .config import Stack, read_stack
+from .config import Stack, TranslationConfig, read_stack
 from .decoder import Decoder, EncoderOut
 from .layer import Context
 from .stack import LayerStack, embedding, hide_padding
 
 
 class Encoder(LayerStack, FairseqEncoder):
-    def __init__(self, cfg: Any, stack: Stack, dictionary: Dictionary) -> None:
+    def __init__(self, cfg: TranslationConfig, stack: Stack, dictionary: Dictionary) -> None:
         super().__init__(dictionary)
         self.build(cfg, stack, embedding(len(dictionary), stack.width, dictionary.pad()), dictionary.pad())
 
@@ -35,10 +35,24 @@ class Encoder(LayerStack, FairseqEncoder):
 
 class TranslationModel(NormComparisonModel, FairseqEncoderDecoderModel):
     @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> "TranslationModel":
+    def build_model(cls, cfg: TranslationConfig, task: Any) -> "TranslationModel":
         sizes = {"width": cfg.encoder_embed_dim, "ffn_width": cfg.encoder_ffn_embed_dim}
-        source = read_stack(cfg, "encoder", norm=cfg.norm, max_positions=cfg.max_source_positions, **sizes)
-        target = read_stack(cfg, "decoder", norm="ln", max_positions=cfg.max_target_positions or 1024, **sizes)
+        source = read_stack(
+            cfg,
+            "encoder",
+            norm=cfg.norm,
+            max_positions=cfg.max_source_positions,
+            other_layers=cfg.decoder_layers,
+            **sizes,
+        )
+        target = read_stack(
+            cfg,
+            "decoder",
+            norm="ln",
+            max_positions=cfg.max_target_positions or 1024,
+            other_layers=source.layers,
+            **sizes,
+        )
         if cfg.share_all_embeddings and task.source_dictionary != task.target_dictionary:
             raise ValueError("--share-all-embeddings needs one dictionary for both languages (--joined-dictionary).")
         if cfg.share_all_embeddings and source.width != target.width:

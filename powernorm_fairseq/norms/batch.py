@@ -1,15 +1,25 @@
 """BatchNorm (Ioffe and Szegedy, 2015) and Regularized BatchNorm (Wang et al., 2022)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from .batch_axis import BatchAxisNorm
-from .registry import register_norm, require
+from .options import Option, require
+from .registry import register_norm
 from .statistics import Backward, Moments, Update
 
 PENALTIES = ("l1_variance", "l2_std")
+TUNED_LOSS_TERMS = 4096  # the batch at which Wang et al. chose RBN's weights for IWSLT14
+
+
+def _penalty_weight(term: str, pre_norm: float, post_norm: float) -> Option:
+    return Option(
+        f"weight of the {term}'s penalty at {TUNED_LOSS_TERMS} loss terms; by default {post_norm} under post-norm",
+        default_at=lambda site: post_norm if site.normalizes_sum else pre_norm,
+        fit_to=lambda weight, site: weight * (site.loss_terms / TUNED_LOSS_TERMS),
+    )
 
 
 @register_norm("bn")
@@ -19,7 +29,13 @@ class BatchNorm(BatchAxisNorm):
     running_mean: Tensor
     running_var: Tensor
 
-    def __init__(self, width: int, *, momentum: float = 0.05, **options: Any) -> None:
+    def __init__(
+        self,
+        width: int,
+        *,
+        momentum: Annotated[float, Option("momentum of the running statistics")] = 0.05,
+        **options: Any,
+    ) -> None:
         super().__init__(width, **options)
         require(0 < momentum <= 1, "momentum", momentum, "in (0, 1]")
         self.momentum = momentum
@@ -64,9 +80,9 @@ class RegularizedBatchNorm(BatchNorm):
         self,
         width: int,
         *,
-        penalty: str = "l1_variance",
-        mean_weight: float = 0.1,
-        spread_weight: float = 0.01,
+        penalty: Annotated[str, Option("the penalty: l1_variance or l2_std")] = "l1_variance",
+        mean_weight: Annotated[float, _penalty_weight("mean", 0.1, 60.0)] = 0.1,
+        spread_weight: Annotated[float, _penalty_weight("spread", 0.01, 0.0)] = 0.01,
         **options: Any,
     ) -> None:
         super().__init__(width, **options)

@@ -2,14 +2,16 @@
 
 from torch import Tensor, nn
 
-from .registry import register_norm, require
+from .options import Eps, require
+from .registry import register_norm
 
 
 @register_norm("ln")
 class LayerNorm(nn.LayerNorm):
+    plain_keys: tuple[str, ...] = ("weight", "bias")
     learns_affine = True
 
-    def __init__(self, width: int, eps: float = 1e-5) -> None:
+    def __init__(self, width: int, eps: Eps = 1e-5) -> None:
         require(eps > 0, "eps", eps, "positive")
         super().__init__(width, eps, elementwise_affine=self.learns_affine)
 
@@ -21,12 +23,15 @@ class LayerNorm(nn.LayerNorm):
 class SimpleLayerNorm(LayerNorm):
     """LayerNorm without weight or bias."""
 
+    plain_keys = ()
     learns_affine = False
 
 
 @register_norm("rms")
 class RMSNorm(nn.RMSNorm):
-    def __init__(self, width: int, eps: float = 1e-5) -> None:
+    plain_keys = ("weight",)
+
+    def __init__(self, width: int, eps: Eps = 1e-5) -> None:
         require(eps > 0, "eps", eps, "positive")
         super().__init__(width, eps)
 

@@ -1,12 +1,13 @@
 """PN-V and PowerNorm (Shen et al., 2020): no centring, and the quadratic mean in place of the variance."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from .batch_axis import BatchAxisNorm
-from .registry import register_norm, require
+from .options import GroupsByHead, Option, Warmup, require
+from .registry import register_norm
 from .statistics import Backward, Moments, Update
 
 BACKWARD_RULES = ("released", "paper", "none")
@@ -19,7 +20,13 @@ class PowerNormV(BatchAxisNorm):
     running_power: Tensor  # ψ²
 
     def __init__(
-        self, width: int, *, groups: int = 1, warmup: int = 4000, alpha_fwd: float = 0.9, **options: Any
+        self,
+        width: int,
+        *,
+        groups: GroupsByHead = 1,
+        warmup: Warmup = 4000,
+        alpha_fwd: Annotated[float, Option("decay of the running quadratic mean")] = 0.9,
+        **options: Any,
     ) -> None:
         super().__init__(width, groups=groups, **options)
         require(warmup >= 0, "warmup", warmup, "at least 0")
@@ -55,12 +62,26 @@ class PowerNorm(PowerNormV):
 
     nu: Tensor
 
-    def __init__(self, width: int, *, alpha_bwd: float = 0.9, backward: str = "released", **options: Any) -> None:
+    def __init__(
+        self,
+        width: int,
+        *,
+        alpha_bwd: Annotated[float, Option("decay of the backward statistic")] = 0.9,
+        backward: Annotated[str, Option("the gradient: released, paper or none")] = "released",
+        **options: Any,
+    ) -> None:
         super().__init__(width, **options)
         require(0 <= alpha_bwd < 1, "alpha_bwd", alpha_bwd, "in [0, 1)")
         require(backward in BACKWARD_RULES, "backward", backward, "one of " + ", ".join(BACKWARD_RULES))
         self.alpha_bwd, self.backward_rule = alpha_bwd, backward
         self.register_buffer("nu", torch.zeros(width))
+
+    @property
+    def warmup_updates(self) -> int:
+        return self.warmup
+
+    def measures(self) -> dict[str, Tensor]:
+        return {"nu": self.nu.norm()}
 
     def standardize(self, batch: Moments) -> tuple[Tensor, Tensor]:
         power = torch.where(self.updates < self.warmup, batch.power, self.running_power)
@@ -74,5 +95,7 @@ class PowerNorm(PowerNormV):
     def next_state(self, update: Update) -> dict[str, Tensor]:
         state = super().next_state(update)
         if self.backward_rule != "none":
-            state["nu"] = self.nu + (1 - self.alpha_bwd) * (update.mean_gz - self.nu * update.mean_zz)
+            # A longer step would overshoot ν's fixed point, and one twice as long would move ever further from it.
+            step = update.mean_zz.reciprocal().clamp(max=1 - self.alpha_bwd)
+            state["nu"] = self.nu + step * (update.mean_gz - self.nu * update.mean_zz)
         return state

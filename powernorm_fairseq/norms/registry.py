@@ -1,57 +1,43 @@
-"""The table of norm names, and the factory over it."""
+"""The table of norm names, and the one factory over it."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
-NORMS: dict[str, type[nn.Module]] = {}
+from ..registry import Registry
+from .options import Option, Site, options_of, values_at
+from .signature import sign
 
-NormClass = TypeVar("NormClass", bound=type[nn.Module])
-
-
-def register_norm(name: str) -> Callable[[NormClass], NormClass]:
-    """Class decorator. The class is built as `cls(width, **options)` and called as `layer(x, padding_mask)`."""
-
-    def register(cls: NormClass) -> NormClass:
-        if name in NORMS:
-            raise ValueError(f"A norm named {name!r} is already registered.")
-        NORMS[name] = cls
-        return cls
-
-    return register
+NORMS = Registry("norm")
+register_norm = NORMS.register  # the class is built as `cls(width, **options)` and called as `layer(x, padding_mask)`
 
 
-def norm_class(name: str) -> type[nn.Module]:
-    if name not in NORMS:
-        raise ValueError(f"Unknown norm {name!r}: choose from {', '.join(sorted(NORMS))}.")
-    return NORMS[name]
+def build_norm(name: str, width: int | Site, **options: Any) -> nn.Module:
+    """Build the norm called `name` for inputs of shape [..., width].
+
+    Given a `Site` for its width, it takes its defaults for that site, and ignores other norms' options.
+    """
+    cls = NORMS.find(name)
+    known = all_options() if isinstance(width, Site) else options_of(cls)
+    if unknown := sorted(options.keys() - known.keys()):
+        takes = ", ".join(sorted(options_of(cls))) or "none"
+        raise ValueError(f"The norm {name!r} has no option {unknown[0]!r}: it takes {takes}.")
+    if not isinstance(width, Site):
+        return cls(width, **options)
+    layer = cls(width.width, **values_at(width, cls, options))
+    layer.site = width
+    sign(layer, name)
+    return layer
 
 
-def norm_name(layer: nn.Module) -> str:
-    return next((name for name, cls in NORMS.items() if cls is type(layer)), type(layer).__name__)
+def all_options() -> dict[str, Option]:
+    """Of all norms. Where several have one of the same name, the first to be registered describes it."""
+    found: dict[str, Option] = {}
+    for cls in NORMS.values():
+        found = options_of(cls) | found
+    return found
 
 
-def option_names(name: str) -> set[str]:
-    """The options that a norm takes, with those that it hands to its parents as `**options`."""
-    names: set[str] = set()
-    for cls in norm_class(name).__mro__:
-        parameters = list(inspect.signature(cls.__init__).parameters.values())[2:]  # type: ignore[misc]
-        names |= {p.name for p in parameters if p.kind is not p.VAR_KEYWORD}
-        if all(p.kind is not p.VAR_KEYWORD for p in parameters):
-            break
-    return names
-
-
-def build_norm(name: str, width: int, **options: Any) -> nn.Module:
-    """Build the norm called `name` for inputs of shape [..., width]."""
-    known = option_names(name)
-    if unknown := sorted(set(options) - known):
-        raise ValueError(f"The norm {name!r} has no option {unknown[0]!r}: it takes {', '.join(sorted(known))}.")
-    return norm_class(name)(width, **options)
-
-
-def require(condition: bool, option: str, value: object, expected: str) -> None:
-    if not condition:
-        raise ValueError(f"The norm option {option} must be {expected}, not {value!r}.")
+def sited_norms(model: nn.Module) -> dict[str, Any]:
+    """The layers that were built for a site, by their paths in the model."""
+    return {path: layer for path, layer in model.named_modules() if isinstance(getattr(layer, "site", None), Site)}

@@ -1,6 +1,6 @@
 """Forward and backward of a batch-axis norm in training: the passes, joined by the layer's rule."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -8,10 +8,8 @@ from torch import Tensor
 
 from ..kernels import backends
 from .passes import Tokens, fastest_for
+from .rule import Rule
 from .statistics import Backward, Moments
-
-if TYPE_CHECKING:
-    from .batch_axis import BatchAxisNorm
 
 # The rows of a record, [6, C] in float64: what one backward pass adds towards the next commit.
 MOMENT_SUMS, SUM_GZ, SUM_ZZ, PENALTY = slice(0, 3), 3, 4, 5
@@ -23,7 +21,7 @@ class TrainingPass(torch.autograd.Function):
 
     @staticmethod
     def forward(  # type: ignore[override]
-        ctx: Any, layer: "BatchAxisNorm", x: Tensor, padding: Tensor, weight: Tensor, bias: Tensor, mailbox: Tensor
+        ctx: Any, layer: Rule, x: Tensor, padding: Tensor, weight: Tensor, bias: Tensor, mailbox: Tensor
     ) -> Tensor:
         tokens = Tokens(x.detach(), padding, layer.groups, layer.eps)
         y, *saved = backends.run(_forward, [tokens.x, padding], layer, tokens, weight, bias)
@@ -48,7 +46,7 @@ class TrainingPass(torch.autograd.Function):
         return None, dx, None, dweight, dbias, None
 
 
-def _forward(layer: "BatchAxisNorm", tokens: Tokens, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+def _forward(layer: Rule, tokens: Tokens, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
     passes = fastest_for(tokens.x, training=True)
     sums, factors = passes.moments(tokens)
     batch = Moments.from_sums(_over_batch(layer, sums), layer.updates.dtype)
@@ -59,7 +57,7 @@ def _forward(layer: "BatchAxisNorm", tokens: Tokens, weight: Tensor, bias: Tenso
 
 
 def _backward(
-    layer: "BatchAxisNorm",
+    layer: Rule,
     tokens: Tokens,
     dy: Tensor,
     weight: Tensor,
@@ -85,10 +83,10 @@ def _backward(
     penalty = layer.penalty(batch)
     means = torch.stack([mean_gz, mean_zz, torch.zeros_like(scale) if penalty is None else penalty / batch.tokens])
     record = torch.cat([sums, means.double() * sums[0]])
-    return dx, dweight.to(weight.dtype), dbias.to(weight.dtype), record * real
+    return dx, layer.weight_gradient(batch, dweight).to(weight.dtype), dbias.to(weight.dtype), record * real
 
 
-def _over_batch(layer: "BatchAxisNorm", sums: Tensor) -> Tensor:
+def _over_batch(layer: Rule, sums: Tensor) -> Tensor:
     """With `sync`, a batch is the real batches of all processes together."""
     if layer.sync and dist.is_initialized():
         sums = torch.where(layer.loss_scale() != 0, sums, 0)

@@ -38,11 +38,12 @@ class GraphedLoss:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.recordings: dict[Any, Recording | None] = {}  # by shape; None = seen once
         self.awaiting_backward: Callable[[], Any] = lambda: None  # a weak reference to the last replay, if so
+        self.commit: Callable[[], None] = updates.commit
         if self.enabled:
             self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             self.gradient = self.parameters[0].new_empty(sum(p.numel() for p in self.parameters))
             if updates.layers:
-                updates.commit_layers = _replayed(updates.commit_layers, self.stream)  # type: ignore[method-assign]
+                self.commit = _replayed(updates.commit, self.stream)
 
     def __call__(self, inputs: Inputs, needs_hooks: bool = False) -> tuple[Tensor, Tensor]:
         """A replay runs no Python, so a batch that `needs_hooks` goes without, padded alike for the same dropout."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,14 +10,27 @@ from fairseq.optim import FairseqOptimizer, register_optimizer
 from fairseq.optim.adam import Adam, FairseqAdam, FairseqAdamConfig
 from torch import Tensor
 
+from ..models.config import option
 
-@register_optimizer("fused_adam", dataclass=FairseqAdamConfig)
+
+@dataclass
+class FusedAdamConfig(FairseqAdamConfig):
+    no_decay_on_vectors: bool = option(False, "exempt the norms' weights and all biases from weight decay")
+
+
+@register_optimizer("fused_adam", dataclass=FusedAdamConfig)
 class FusedAdam(FairseqAdam):
-    def __init__(self, cfg: FairseqAdamConfig, params: Iterable[Tensor]) -> None:
+    def __init__(self, cfg: FusedAdamConfig, params: Iterable[Tensor]) -> None:
         if getattr(cfg, "fp16_adam_stats", False):
             raise ValueError("fused_adam does not support --fp16-adam-stats.")
         FairseqOptimizer.__init__(self, cfg)
+        params, exempt = list(params), getattr(cfg, "no_decay_on_vectors", False)
+        if exempt and all(p.dim() < 2 for p in params):
+            raise ValueError(
+                "--no-decay-on-vectors needs --fp16-no-flatten-grads: --fp16 makes one vector of all weights."
+            )
         self._optimizer = _FusedAdam(params, **self.optimizer_config)
+        self._optimizer.exempts_vectors = exempt
 
     def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
         """fairseq's launches a kernel for each parameter."""
@@ -30,10 +44,23 @@ class FusedAdam(FairseqAdam):
 
 
 class _FusedAdam(Adam):
-    @torch.no_grad()
+    exempts_vectors = False
+    param_groups: list[dict[str, Any]]
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        if closure or self.param_groups[0]["params"][0].dtype != torch.float32:
-            return super().step(closure)  # --memory-efficient-fp16: the kernel wants weights and state alike
+        """The groups are split only for the step, so that the stored state is that of fairseq's Adam."""
+        stored = self.param_groups
+        if self.exempts_vectors:
+            self.param_groups = [part for group in stored for part in _matrices_and_vectors(group)]
+        try:
+            if closure or stored[0]["params"][0].dtype != torch.float32:
+                return super().step(closure)  # --memory-efficient-fp16: the kernel wants weights and state alike
+            return self._fused_step()
+        finally:
+            self.param_groups = stored
+
+    @torch.no_grad()
+    def _fused_step(self) -> None:
         for group in self.param_groups:
             by_step = defaultdict(list)  # a parameter that layer drop has skipped is at an earlier step
             for p in group["params"]:
@@ -64,4 +91,8 @@ class _FusedAdam(Adam):
                     amsgrad=False,
                     maximize=False,
                 )
-        return None
+
+
+def _matrices_and_vectors(group: dict[str, Any]) -> list[dict[str, Any]]:
+    matrices, vectors = ([p for p in group["params"] if (p.dim() > 1) == wanted] for wanted in (True, False))
+    return [group | {"params": matrices}, group | {"params": vectors, "weight_decay": 0.0}]

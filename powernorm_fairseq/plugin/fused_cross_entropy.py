@@ -12,6 +12,8 @@ from torch import Tensor
 from ..kernels.projected_loss import projected_loss
 from ..models.config import option
 from .cuda_graphs import GraphedLoss
+from .labelling import Labelling
+from .update_hook import hook_of
 
 
 @dataclass
@@ -26,11 +28,10 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
     def __init__(self, task: Any, sentence_avg: bool, label_smoothing: float, no_cuda_graphs: bool = False) -> None:
         if not 0 <= label_smoothing < 1:
             raise ValueError(f"--label-smoothing must be in [0, 1), not {label_smoothing}.")
-        if not hasattr(task, "update_hook") or hasattr(task, "per_word"):
+        if hook_of(task) is None or isinstance(task, Labelling):
             raise ValueError("fused_cross_entropy needs a transformer_pn or transformer_lm_pn architecture.")
         super().__init__(task, sentence_avg, label_smoothing)
         self.use_graphs = not no_cuda_graphs
-        self.graphed: GraphedLoss | None = None
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         if model.decoder.adaptive_softmax is not None:
@@ -44,8 +45,8 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         # Only under fairseq's trainer, whose hook keeps what the norms read at fixed addresses.
         hook = self.task.update_hook
         if self.use_graphs and model.training and sample["target"].is_cuda and model is hook.model:
-            self.graphed = self.graphed or GraphedLoss(model, hook.updates, self._loss, self.padding_idx)
-            loss, nll = self.graphed(inputs, needs_hooks=bool(hook.recorder and hook.recorder.is_watching))
+            hook.graphs = hook.graphs or GraphedLoss(model, hook.updates, self._loss, self.padding_idx)
+            loss, nll = hook.graphs(inputs, needs_hooks=bool(hook.recorder and hook.recorder.is_watching))
         else:
             loss, nll = self._loss(model, inputs)
         sentences, tokens = len(sample["target"]), sample["ntokens"]

@@ -18,10 +18,8 @@ from omegaconf import MISSING
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..labelling_format import DESCRIPTION, FEATURE_DICTIONARY
 from ..models.config import option
-
-# A data-bin has these two, dict.txt for the labels, and the datasets SPLIT (labels) and SPLIT.features.
-DESCRIPTION, FEATURE_DICTIONARY = "labelling.json", "dict.features.txt"
 
 
 @dataclass

@@ -1,16 +1,19 @@
 """Tie the norms' running state, and the diagnostics, to the updates of fairseq's trainer."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from fairseq import metrics
 from fairseq.optim.amp_optimizer import AMPOptimizer
 
+from .. import hardware
 from ..diagnostics.recorder import Recorder
 from ..models.base import NormComparisonModel
 from ..models.config import run_setting
-from ..norms import RegularizedBatchNorm
-from ..norms.updates import NormUpdates, call_after
+from ..norms.updates import NormUpdates
+from . import compat
+from .cuda_graphs import GraphedLoss
 
 
 class UpdateHook:
@@ -22,6 +25,7 @@ class UpdateHook:
         self.model = self.optimizer = None
         self.updates: NormUpdates | None = None
         self.recorder: Recorder | None = None
+        self.graphs: GraphedLoss | None = None  # the criterion sets this, if it replays batches
 
     def train_step(
         self,
@@ -35,15 +39,14 @@ class UpdateHook:
     ) -> Any:
         # Only now is the model on its device, and is there an optimizer.
         if self.updates is None or model is not self.model:
-            self.model, self.optimizer, self.updates = model, None, NormUpdates(model)
+            hardware.tune_process()
+            self.model, self.optimizer, self.updates, self.graphs = model, None, NormUpdates(model), None
         if optimizer is not self.optimizer:
             self.optimizer = optimizer
             if getattr(model, "trains_in_bf16", False) and getattr(optimizer, "scaler", None) is not None:
                 raise ValueError("--autocast bf16 cannot be combined with --fp16 or --amp: choose one precision.")
-            # An fp16 overflow or an out-of-memory skip never reaches optimizer_step.
-            call_after(optimizer, "zero_grad", self.updates.discard)
-            if isinstance(optimizer, AMPOptimizer):
-                _unscale_once(optimizer)
+            compat.mend_training(optimizer)
+            compat.wrap(optimizer, "zero_grad", self._zero_grad)
             self._start_recording(model, optimizer, update_num)
         loss_scale = 0 if ignore_grad else _loss_scale(optimizer)
         self.updates.loss_scale.fill_(loss_scale)
@@ -53,9 +56,15 @@ class UpdateHook:
     def _start_recording(self, wrapped: Any, optimizer: Any, update_num: int) -> None:
         model: Any = next((module for module in wrapped.modules() if isinstance(module, NormComparisonModel)), None)
         first_process = model and run_setting(model.options, "distributed_training.distributed_rank", 0) == 0
-        if first_process and getattr(model.options, "diagnostics", False):
+        if first_process and model.options.diagnostics:
             self.recorder = Recorder(model, optimizer, update_num)
-            call_after(optimizer, "zero_grad", self.recorder.discard)
+
+    def _zero_grad(self, zero_grad: Callable[[], None]) -> None:
+        """An fp16 overflow or an out-of-memory skip never reaches optimizer_step, but it does come here."""
+        zero_grad()
+        for follower in (self.updates, self.recorder):
+            if follower:
+                follower.discard()
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         scale = _loss_scale(optimizer)
@@ -64,9 +73,15 @@ class UpdateHook:
         if self.updates is not None and _loss_scale(optimizer) >= scale:
             if self.recorder:
                 self.recorder.commit(update_num + 1)
-            penalty = self.updates.commit()
-            if any(isinstance(layer, RegularizedBatchNorm) for layer in self.updates.layers):
-                metrics.log_scalar("rbn_penalty", penalty, priority=150, round=4)
+            self.updates.pool()
+            for norm, penalty in self.updates.penalties().items():
+                metrics.log_scalar(f"{norm}_penalty", penalty, priority=150, round=4)
+            (self.graphs or self.updates).commit()
+
+
+def hook_of(task: Any) -> UpdateHook | None:
+    """None unless one of our models has been built for the task."""
+    return vars(task).get("update_hook")
 
 
 def _loss_scale(optimizer: Any) -> float:
@@ -74,14 +89,3 @@ def _loss_scale(optimizer: Any) -> float:
         return optimizer.scaler.get_scale()
     scaler = getattr(optimizer, "scaler", None)
     return 1.0 if scaler is None else scaler.loss_scale
-
-
-def _unscale_once(optimizer: AMPOptimizer) -> None:
-    """fairseq's --amp unscales through the inner optimizer and steps through the outer one. The scaler takes them
-    for two, and divides the gradients by the loss scale twice."""
-
-    def step() -> None:
-        optimizer.scaler.step(optimizer.optimizer)
-        optimizer.scaler.update()
-
-    optimizer.step = step

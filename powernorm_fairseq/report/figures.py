@@ -11,8 +11,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..results.history import History, Series, place_in_model
-from ..results.records import IN_WARMUP, OK
+from ..results.history import History, Series, layers_in_order
+from ..results.result import IN_WARMUP, OK
 from .style import Style, logarithmic, panels
 from .tables import Line
 
@@ -36,7 +36,7 @@ TID = {
 }
 LAYERS = {
     "input_gradient": "gradient at the input",
-    "nu": "‖ν‖ (PN only)",
+    "nu": "‖ν‖, of norms that have it",
     "output_mean": "share of the mean in the output",
     "input_condition_50": "input: largest / median eigenvalue",
     "output_condition_50": "output: largest / median eigenvalue",
@@ -87,9 +87,9 @@ def comparison_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Pl
 
 
 def _norm(line: Line, styles: dict[str, Style]) -> Norm:
-    finished = [row["history"] for row in line.seeds if row["status"] in (OK, IN_WARMUP)]
-    label = line.norm if len(finished) == len(line.seeds) else f"{line.norm} ({line.status})"
-    return Norm(label, styles[line.norm], [row["history"] for row in line.seeds], finished)
+    finished = [row.history for row in line.seeds if row.status in (OK, IN_WARMUP)]
+    label = f"{line.norm} {line.version}".strip() + f" ({line.status})" * (len(finished) < len(line.seeds))
+    return Norm(label, styles[line.norm], [row.history for row in line.seeds], finished)
 
 
 def _legend(norms: list[Norm]) -> dict[str, Style]:
@@ -180,8 +180,8 @@ def _boxes(panel: Axes, samples: list[list[float]], offset: float, width: float,
 
 def _by_layer(norms: list[Norm], titles: dict[str, str]) -> Figure:
     figure, axes = panels(len(titles) // 3, 3, _legend(norms))
-    layers = {layer for norm in norms for history in norm.finished for layer in history.by_layer("tid_mean")}
-    places = {layer: place for place, layer in enumerate(sorted(layers, key=place_in_model), 1)}
+    layers = layers_in_order([history for norm in norms for history in norm.finished])
+    places = {layer: place for place, layer in enumerate(layers, 1)}
     for panel, (measure, title) in zip(axes, titles.items(), strict=True):
         for norm in norms:
             seeds = [history.late_means(measure) for history in norm.finished]

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from .. import __version__
 from ..files import replacing, write_text
-from ..results.records import Row, grouped
+from ..results.result import Result, grouped
 from . import style, table_formats
 from .collect import collect
 from .figures import Plot, comparison_plots
@@ -44,23 +44,22 @@ def write_report(paths: list[Path], out: Path) -> Path:
         write_text(folder / "tables.tex", "\n\n".join([preamble, *map(table_formats.latex, found)]) + "\n")
         # With the mark, spreadsheets read it as UTF-8.
         write_text(folder / "tables.csv", "\ufeff" + table_formats.spreadsheet(found))
-        styles = style.styles(row["norm"] for row in rows)
+        styles = style.styles(row.norm for row in rows)
         sections = [section for table in found for section in _sections(table, styles, folder) if section.images]
         write_text(out / PAGE, _render(found, sections, rows))
     return out / PAGE
 
 
 def _sections(table: Table, styles: dict[str, style.Style], folder: Path) -> list[Section]:
-    runs = [line.seeds[0] | {"line": line} for line in table.lines]
-    title, stem = f"{runs[0]['corpus']}, {runs[0]['scale']} scale", f"{runs[0]['recipe']}-{runs[0]['scale']}"
-    sections = []
-    for comparison in grouped(runs, "comparison"):
-        lines = [run["line"] for run in comparison]
-        plots = comparison_plots(lines, styles)
-        images = [_save(plot, folder, f"{stem}-{comparison[0]['comparison']}") for plot in plots]
-        sections.append(Section(", ".join([title, *(f"{k}={v}" for k, v in lines[0].setting.items())]), images))
-    sweeps = [_save(plot, folder, f"{stem}-{runs[0]['comparison']}") for plot in sweep_plots(table.lines, styles)]
-    return [*sections, Section(f"{title}: sweeps", sweeps)]
+    first, sections = table.lines[0].seeds[0], []
+    stem = f"{first.recipe}-{first.scale}"
+    for lines in grouped(table.lines, lambda line: line.comparison):
+        setting = lines[0].setting
+        name = f"{stem}-{lines[0].seeds[0].comparison}" + f"-{lines[0].comparison}" * ("hardware" in setting)
+        images = [_save(plot, folder, name) for plot in comparison_plots(lines, styles)]
+        sections.append(Section(", ".join([table.name, *(f"{key}={value}" for key, value in setting.items())]), images))
+    sweeps = [_save(plot, folder, f"{stem}-{first.comparison}") for plot in sweep_plots(table.lines, styles)]
+    return [*sections, Section(f"{table.name}: sweeps", sweeps)]
 
 
 def _save(plot: Plot, folder: Path, stem: str) -> Image:
@@ -73,7 +72,7 @@ def _save(plot: Plot, folder: Path, stem: str) -> Image:
     return Image(plot.title, plot.reading, f"{FOLDER}/{name}", base64.b64encode(png.getvalue()).decode())
 
 
-def _render(found: list[Table], sections: list[Section], rows: list[Row]) -> str:
+def _render(found: list[Table], sections: list[Section], rows: list[Result]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))

@@ -1,10 +1,8 @@
 """The papers' own figures, for a column beside ours."""
 
-import json
 from typing import NamedTuple
 
-from ..experiments.planning.identity import EVAL_BATCH_STATS
-from ..results.records import Row
+from ..results.result import Result
 
 
 class Figure(NamedTuple):
@@ -43,17 +41,15 @@ WITH_BATCH_STATISTICS = {"iwslt14": {"bn": [Figure("27.2", WANG, "pre"), Figure(
 REPRODUCED = ("iwslt14", "wmt14")  # the recipes whose `paper` scale has Shen et al.'s own model and data
 
 
-def published(row: Row) -> tuple[str, list[str]]:
+def published(run: Result) -> tuple[str, list[str]]:
     """The cell for this run's line, and the notes that it needs. Synthetic data and users' own have none."""
-    recipe, settings = row["recipe"], json.loads(row["settings"])
-    figures = (
-        (WITH_BATCH_STATISTICS if settings.get(EVAL_BATCH_STATS) else FIGURES).get(recipe, {}).get(row["norm"], [])
-    )
-    if not figures or not row["corpus"].startswith(recipe) or "other data" in row["corpus"]:
+    table = WITH_BATCH_STATISTICS if run.settings.get("model.norm_eval_batch_stats") else FIGURES
+    figures = table.get(run.recipe, {}).get(run.norm, [])
+    if not figures or not run.corpus.startswith(run.recipe) or "other data" in run.corpus:
         return "", []
-    figure = next((figure for figure in figures if figure.placement == row["placement"]), figures[0])
-    changed = set(settings) - {"model.placement", "model.autocast"}
-    alike = recipe in REPRODUCED and figure.paper == SHEN and figure.placement == row["placement"] and not changed
-    alike = alike and (row["scale"], row["corpus"]) == ("paper", recipe)
+    figure = next((figure for figure in figures if figure.placement == run.placement), figures[0])
+    changed = set(run.settings) - {"model.placement", "model.autocast"}
+    alike = run.recipe in REPRODUCED and figure.paper == SHEN and figure.placement == run.placement and not changed
+    alike = alike and (run.scale, run.corpus) == ("paper", run.recipe)
     source = f"{figure.paper}, {figure.placement}-norm" if figure.placement else figure.paper
     return f"{figure.text} ({source}){'' if alike else ' †'}", [SOURCES[figure.paper], *[DIFFERS] * (not alike)]

@@ -6,19 +6,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..results.metrics import METRICS
-from ..results.records import numbers
+from ..results.result import grouped, numbers
 from .figures import Plot
 from .style import Style, panels
 from .tables import Line
 
 
 def sweep_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
-    for key in (key for key in lines[0].setting if "." in key):
-        values = sorted(dict.fromkeys(line.setting[key] for line in lines), key=_numeric_order)
+    keys = [key for key in lines[0].setting if "." in key]
+    # Keys that move together divide the lines alike, and share an axis.
+    for axis in grouped(keys, lambda key: str(grouped(range(len(lines)), lambda n: lines[n].setting[key]))):
+        key, steps = ",".join(axis), [":".join(dict.fromkeys(line.setting[key] for key in axis)) for line in lines]
+        values = sorted(dict.fromkeys(steps), key=_numeric_order)
         series: dict[tuple[str, str], dict[int, list[float]]] = {}
-        for line in lines:
-            others = ", ".join(f"{other}={value}" for other, value in line.setting.items() if other != key)
-            series.setdefault((others, line.norm), {})[values.index(line.setting[key])] = numbers(line.seeds, "test")
+        for line, step in zip(lines, steps, strict=True):
+            fixed = [f"{other}={value}" for other, value in line.setting.items() if other not in axis]
+            points = series.setdefault((", ".join([*fixed, *filter(None, [line.version])]), line.norm), {})
+            points[values.index(step)] = numbers(line.seeds, "valid")
         held = list(dict.fromkeys(others for (others, _), points in series.items() if len(points) > 1))
         if not held:
             continue
@@ -31,13 +35,14 @@ def sweep_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
                 seeds = np.array([(x, y) for x in places for y in points[x]]).reshape(-1, 2)
                 panel.plot(*seeds.T, ".", color=styles[norm]["color"], alpha=0.4)
                 panel.set_xticks(range(len(values)), values)
-                panel.set(title=others, ylabel=f"test {METRICS[lines[0].seeds[0]['metric']].title}")
+                panel.set(title=others, ylabel=f"validation {METRICS[lines[0].seeds[0].metric].title}")
                 panel.set_xlim(-0.3, len(values) - 0.7)
         for panel in axes[len(held) :]:
             panel.set_visible(False)
         figure.supxlabel(key, fontsize="medium")
         reading = (
-            "Lines join the means, and dots are single seeds. Diverged seeds are left out, and collapsed ones are "
+            "Validation scores, since a value must not be chosen on the test set. Lines join the means, "
+            "and dots are single seeds. Diverged seeds are left out, and collapsed ones are "
             "included: the table counts both."
         )
         yield Plot(f"sweep-{key}", f"Sweep over {key}", reading, figure)
@@ -45,6 +50,6 @@ def sweep_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
 
 def _numeric_order(value: str) -> float:
     try:
-        return float(value)
+        return float(value.partition(":")[0])
     except ValueError:
         return math.inf

@@ -8,7 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from ..files import csv_text
-from ..results.records import numbers
+from ..results.result import numbers
 from .published import published
 from .tables import Bold, Line, Table
 
@@ -70,7 +70,7 @@ def spreadsheet(tables: list[Table]) -> str:
 
 def _values(line: Line) -> dict[str, Any]:
     first, difference = line.seeds[0], line.difference
-    values = {column: first[column] for column in ("corpus", "scale", "metric", "norm")}
+    values = {column: getattr(first, column) for column in ("corpus", "scale", "metric", "norm")}
     values["setting"] = " ".join(f"{key}={value}" for key, value in line.setting.items())
     for column in ("valid", "test", "second_test", "tokens_per_second"):
         found = numbers(line.seeds, column)
@@ -89,7 +89,9 @@ def _values(line: Line) -> dict[str, Any]:
         "bootstrap_p": " ".join(f"{p:.3f}" for p in numbers(line.seeds, "bootstrap_p")),
         "status": line.status,
         "published": published(first)[0],
-        "signature": next((row["signature"] for row in line.seeds if row.get("signature")), None),
+        "signature": next((row.signature for row in line.seeds if row.signature), None),
+        "model": line.version,
+        "data": first.data,
     }
 
 

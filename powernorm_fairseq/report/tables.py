@@ -1,18 +1,18 @@
 """Rows of runs, summed up as tables: one for each corpus and scale, with a line for each norm."""
 
-import json
+import re
 import statistics
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..experiments.planning.request import BASELINE
 from ..results.evidence import Difference, paired_difference, survive_holm
 from ..results.metrics import METRICS
-from ..results.records import COLLAPSED, OK, Row, grouped, numbers
+from ..results.result import COLLAPSED, OK, Result, grouped, numbers
 from .published import published
 
-BASELINE = "ln"
 DIFFERENCE = "test − LN (95% interval)"
 NOTES = {
     "smoke": "Runs this short show that things work. Their scores say nothing about the norms.",
@@ -34,19 +34,21 @@ class Bold(str):
 class Line:
     """Runs that differ in nothing but their seed. Only such are ever averaged."""
 
-    seeds: list[Row]
-    baseline: list[Row]  # LN's runs with the same settings
+    seeds: list[Result]
+    baseline: list[Result]  # LN's runs with the same settings
     setting: dict[str, str]  # what tells this line's comparison from the table's others
     supported: bool = False
+    comparison: int = 0  # its number in the table
+    version: str = ""  # the hash of its model, if the norm's code has changed between runs of this comparison
 
     @property
     def norm(self) -> str:
-        return self.seeds[0]["norm"]
+        return self.seeds[0].norm
 
     @cached_property
     def difference(self) -> Difference | None:
         ours, theirs = (
-            {str(row["seed"]): score for row in rows for score in numbers([row], "test")}
+            {row.seed: score for row in rows for score in numbers([row], "test")}
             for rows in (self.seeds, self.baseline)
         )
         differences = [score - theirs[seed] for seed, score in ours.items() if seed in theirs]
@@ -60,11 +62,12 @@ class Line:
 
     @property
     def status(self) -> str:
-        others = Counter(row["status"] for row in self.seeds if row["status"] != OK)
+        others = Counter(row.status for row in self.seeds if row.status != OK)
         return "; ".join(f"{count} of {len(self.seeds)} {status}" for status, count in others.items()) or OK
 
 
 class Table(NamedTuple):
+    name: str  # of the corpus and scale
     title: str
     header: list[str]
     cells: list[list[str]]
@@ -72,17 +75,51 @@ class Table(NamedTuple):
     lines: list[Line]
 
 
-def tables(rows: list[Row]) -> list[Table]:
-    return [_table(group) for group in grouped(rows, "corpus", "scale", "metric")]
+def tables(rows: list[Result]) -> list[Table]:
+    """Corpora of one name, as users' own are, are told apart by their text."""
+    found = []
+    for namesakes in grouped(rows, lambda row: (row.corpus, row.scale, row.metric)):
+        corpora = grouped(namesakes, _text_of)
+        found += [_table(runs, _origin(runs[0]) if len(corpora) > 1 else "") for runs in corpora]
+    return found
 
 
-def _table(rows: list[Row]) -> Table:
-    comparisons = grouped(rows, "comparison")
-    lines = [
-        Line(seeds, [row for row in comparison if row["norm"] == BASELINE], setting)
-        for comparison, setting in zip(comparisons, _settings(comparisons), strict=True)
-        for seeds in grouped(comparison, "norm")
+def _text_of(row: Result) -> str:
+    """Runs of release 0.1 have no `data`. If their corpus is a user's own, its folder must stand for it."""
+    return row.data or (_raw(row) if row.recipe in ("translation", "lm") or "other data" in row.corpus else "")
+
+
+def _raw(row: Result) -> str:
+    return next(iter(re.findall(r" ('raw=.*?'(?= |$)|raw=\S+)", row.command)), "").strip("'")
+
+
+def _origin(row: Result) -> str:
+    return f" [{', '.join(filter(None, [_raw(row), f'text {row.data}' if row.data else 'an earlier release']))}]"
+
+
+def _comparisons(rows: list[Result]) -> list[list[Result]]:
+    """A run that was repeated on other hardware is no further seed, so each kind then gets lines of its own."""
+    found = []
+    for runs in grouped(rows, lambda row: row.comparison):
+        repeated = len({row.run for row in runs}) < len(runs)
+        found += grouped(runs, lambda row: row.hardware) if repeated else [runs]
+    return found
+
+
+def _lines(number: int, runs: list[Result], setting: dict[str, str]) -> list[Line]:
+    versions = grouped(runs, lambda row: (row.norm, row.model.rpartition("-")[2]))
+    baseline = next((seeds for seeds in reversed(versions) if seeds[0].norm == BASELINE), [])
+    counts = Counter(seeds[0].norm for seeds in versions)
+    return [
+        Line(seeds, baseline, setting, comparison=number, version=seeds[0].model[-10:] * (counts[seeds[0].norm] > 1))
+        for seeds in versions
     ]
+
+
+def _table(rows: list[Result], origin: str) -> Table:
+    comparisons = _comparisons(rows)
+    settings = _settings(comparisons)
+    lines = [line for number, runs in enumerate(comparisons) for line in _lines(number, runs, settings[number])]
     mark_supported(lines)
     differences = [line.difference for line in lines]
     cells = [_cells(line) for line in lines]
@@ -90,7 +127,7 @@ def _table(rows: list[Row]) -> Table:
         name for name in dict.fromkeys(name for line in cells for name in line) if any(c.get(name) for c in cells)
     ]
     applies = {
-        "smoke": rows[0]["scale"] == "smoke",
+        "smoke": rows[0].scale == "smoke",
         "seeds": any(len(numbers(line.seeds, "test")) > 1 for line in lines),
         "one seed": any(d and d.pairs == 1 for d in differences),
         "interval": any(d and d.margin for d in differences),
@@ -99,38 +136,40 @@ def _table(rows: list[Row]) -> Table:
     }
     notes = [NOTES[name] for name, needed in applies.items() if needed]
     notes += sorted({note for line in lines for note in published(line.seeds[0])[1]})
-    signatures = {row.get(key) for row in rows for key in ("signature", "second_signature")} - {None, ""}
-    notes += [f"sacreBLEU signature: {signature}" for signature in sorted(map(str, signatures))]
-    metric = METRICS[rows[0]["metric"]]
-    title = f"{rows[0]['corpus']}, {rows[0]['scale']} scale: {metric.title}"
-    title += f" ({'lower' if metric.lower_is_better else 'higher'} is better)"
-    return Table(title, header, [[line.get(name, "") for name in header] for line in cells], notes, lines)
+    signatures = {each for row in rows for each in (row.signature, row.second_signature) if each}
+    notes += [f"sacreBLEU signature: {signature}" for signature in sorted(signatures)]
+    metric = METRICS[rows[0].metric]
+    name = f"{rows[0].corpus}{origin}, {rows[0].scale} scale"
+    title = f"{name}: {metric.title} ({'lower' if metric.lower_is_better else 'higher'} is better)"
+    return Table(name, title, header, [[line.get(name, "") for name in header] for line in cells], notes, lines)
 
 
 def mark_supported(lines: list[Line]) -> None:
     p_values = [line.difference and line.difference.p for line in lines]
     for line, significant in zip(lines, survive_holm(p_values), strict=True):
         # Leaving out a diverged seed would flatter its norm.
-        line.supported = (
-            significant and line.all_paired and all(row["status"] == OK for row in line.seeds + line.baseline)
-        )
+        line.supported = significant and line.all_paired and all(row.status == OK for row in line.seeds + line.baseline)
 
 
-def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
+def _settings(comparisons: list[list[Result]]) -> list[dict[str, str]]:
     """For each comparison, the keys that were swept. If those leave two alike, their precision, then their hash."""
     firsts = [rows[0] for rows in comparisons]
-    given = [{"model.placement": row["placement"]} | json.loads(row["settings"]) for row in firsts]
+    given = [{"model.placement": row.placement} | row.settings for row in firsts]
     swept = [key for key in {key: 0 for keys in given for key in keys} if len({str(g.get(key)) for g in given}) > 1]
     found = [{key: str(keys.get(key, "default")) for key in swept} for keys in given]
 
     def told_apart(settings: list[dict[str, str]], column: str) -> list[dict[str, str]]:
-        if len(set(map(str, settings))) == len(settings) or len({row[column] for row in firsts}) == 1:
+        if len(set(map(str, settings))) == len(settings) or len({getattr(row, column) for row in firsts}) == 1:
             return settings
-        return [setting | {column: str(row[column])} for setting, row in zip(settings, firsts, strict=True)]
+        return [setting | {column: str(getattr(row, column))} for setting, row in zip(settings, firsts, strict=True)]
 
     found = told_apart(found, "precision")
-    commits = [sorted({row.get("commit") or "" for row in rows}) for rows in comparisons]
-    if not set(commits[0]).intersection(*commits):  # the recipe itself may have changed in between
+    if len({row.comparison for row in firsts}) < len(firsts):
+        found = [setting | {"hardware": row.hardware} for setting, row in zip(found, firsts, strict=True)]
+    commits = [sorted({row.commit for row in rows}) for rows in comparisons]
+    if (
+        not set(commits[0]).intersection(*commits) or len({bool(row.model) for row in firsts}) > 1
+    ):  # the recipe itself may have changed in between
         names = [", ".join(filter(None, own)) for own in commits]
         found = [setting | {"commit": name} for setting, name in zip(found, names, strict=True)]
     return told_apart(found, "comparison")
@@ -138,11 +177,12 @@ def _settings(comparisons: list[list[Row]]) -> list[dict[str, str]]:
 
 def _cells(line: Line) -> dict[str, Any]:
     seeds, difference = line.seeds, difference_cell(line)
-    second = next((row["second_metric"] for row in seeds if row.get("second_metric")), None)
+    second = next((row.second_metric for row in seeds if row.second_metric), None)
     rates = numbers(seeds, "tokens_per_second")
     return {
         "norm": line.norm,
         **line.setting,
+        "model": line.version,
         "valid": _mean(numbers(seeds, "valid")),
         "test": _mean(numbers(seeds, "test")),
         **({f"test {METRICS[second].title}": _mean(numbers(seeds, "second_test"))} if second else {}),
@@ -167,5 +207,5 @@ def difference_cell(line: Line) -> str:
     mean, margin = difference.mean, difference.margin
     interval = f"{mean - margin:+.2f} to {mean + margin:+.2f}" if margin else "no interval"
     pairs = "" if line.all_paired else f"; {difference.pairs} shared seed{'s' * (difference.pairs > 1)}"
-    collapse = "; against a collapsed run" if any(row["status"] == COLLAPSED for row in line.baseline) else ""
+    collapse = "; against a collapsed run" if any(row.status == COLLAPSED for row in line.baseline) else ""
     return f"{mean:+.2f} ({interval}{pairs}{collapse})".replace("-", "−")

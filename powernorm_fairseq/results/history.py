@@ -1,8 +1,9 @@
 """What a run's folder says about the course of its training."""
 
+import graphlib
+import itertools
 import json
 import math
-import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from ..diagnostics import log_file
-from .records import COLLAPSED, OK, Row
 
 Series = dict[int, float]  # by update
 
@@ -32,16 +32,9 @@ def logged_statistics(line: str) -> dict[str, Any]:
         return {}
 
 
-def place_in_model(layer: str) -> tuple[float, int]:
-    """Sorts one stack's norms from its input to its output."""
-    if found := re.search(r"layers\.(\d+)\.(self|encoder|final)", layer):
-        return int(found[1]), ("self", "encoder", "final").index(found[2])
-    return (-1 if layer.endswith("embedding") else math.inf), 0
-
-
 @dataclass
 class History:
-    folder: Path
+    folder: Path | None = None  # a run whose folder is gone has an empty history
 
     def curve(self, key: str, updates_key: str = "num_updates") -> Series:
         """A statistic of fairseq's log. Where a resumed run repeats updates, its own lines count."""
@@ -63,11 +56,7 @@ class History:
         """By rank. Of several embedding matrices, the first."""
         return self._records[1]
 
-    def judged(self, row: Row) -> Row:
-        """The run's row, which is not `ok` if its training collapsed."""
-        return row | {"status": COLLAPSED} if row["status"] == OK and self._collapsed() else row
-
-    def _collapsed(self) -> bool:
+    def collapsed(self) -> bool:
         """By the training loss, which overfitting doesn't raise."""
         losses = np.array([loss for _, loss in sorted(self.curve("loss").items())])
         if len(losses) < 10:
@@ -76,29 +65,43 @@ class History:
         rise = losses[-math.ceil(END * len(losses)) :].mean() - min(tenths)
         return rise > max(COLLAPSE_SHARE * tenths[0], COLLAPSE_STEPS * np.median(np.abs(np.diff(losses))))
 
-    def summary(self) -> Row:
+    def summary(self) -> dict[str, Any]:
         """The columns of runs.csv that come from here."""
         rates = self.curve("wps").values()
-        row: Row = {"tokens_per_second": round(statistics.median(rates))} if rates else {}
+        row: dict[str, Any] = {"tokens_per_second": round(statistics.median(rates))} if rates else {}
         for measure in ("tid_mean", "tid_std", "tid_power"):
             if means := self.late_means(measure):
                 row[measure] = round(sum(means.values()) / len(means), 5)
         return row
 
     @cached_property
-    def _log(self) -> list[Row]:
-        path = self.folder / "train.log"
-        lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else []
+    def _log(self) -> list[dict[str, Any]]:
+        path = self.folder and self.folder / "train.log"
+        lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path and path.exists() else []
         return [entry for entry in map(logged_statistics, lines) if entry]
 
     @cached_property
-    def _records(self) -> tuple[dict[str, dict[str, Series]], dict[int, float]]:
+    def _records(self) -> tuple[dict[str, dict[str, Series]], dict[int, float], list[list[str]]]:
+        """The measures, the last spectrum, and each recorded batch's layers in the order that it met them."""
         measures: dict[str, dict[str, Series]] = defaultdict(lambda: defaultdict(dict))
         spectrum: dict[int, float] = {}
+        passes: dict[int, dict[str, None]] = defaultdict(dict)
         first_matrix = None
-        for update, layer, measure, rank, value in log_file.read(self.folder / log_file.NAME):
+        for update, layer, measure, rank, value in log_file.read(self.folder / log_file.NAME) if self.folder else ():
             if rank is None:
                 measures[measure][layer][update] = value
+                passes[update][layer] = None
             elif layer == (first_matrix := first_matrix or layer):
                 spectrum[rank] = value  # later records replace earlier ones
-        return measures, spectrum
+        return measures, spectrum, [list(layers) for layers in passes.values()]
+
+
+def layers_in_order(histories: list[History]) -> list[str]:
+    """The norms under test, from the input on. No single batch need have met them all, as under layer drop."""
+    order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for layers in (layers for history in histories for layers in history._records[2]):
+        order.add(layers[0])
+        for earlier, later in itertools.pairwise(layers):
+            order.add(later, earlier)
+    under_test = {layer for history in histories for layer in history.by_layer("tid_mean")}
+    return [layer for layer in order.static_order() if layer in under_test]

@@ -4,10 +4,15 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+import regex
 from fairseq.data.data_utils import post_process
 from sacrebleu.metrics import BLEU
 
 from ..data_prep.prepared import Prepared
+
+# Scripts that put no spaces between words.
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
+MAX_SEGMENTED_LENGTH = 5  # characters of such a script in a mean token, if it has been cut into words
 
 
 class Score(NamedTuple):
@@ -51,12 +56,26 @@ def _bleu(hypotheses: list[str], references: list[str], tokenize: str) -> Score:
 
 
 def tokenized_bleu(output: str, data: Prepared, split: str) -> Score:
-    return _bleu(sentences(output, "H", data, split), _references(output, data, split), "none")
+    references = _references(output, data, split)
+    lengths = [length for token in " ".join(references).split() if (length := len(UNSPACED.findall(token)))]
+    segmented = sum(lengths) <= MAX_SEGMENTED_LENGTH * len(lengths)
+    return _bleu(
+        sentences(output, "H", data, split), references, "none" if segmented else _tokenizer(references, "none")
+    )
 
 
 def sacrebleu(output: str, data: Prepared, split: str) -> Score:
-    tokenize = {"zh": "zh", "ja": "char", "th": "char"}.get(data.languages[1], "13a")  # these have no spaces
-    return _bleu(sentences(output, "H", data, split), _references(output, data, split), tokenize)
+    references = _references(output, data, split)
+    return _bleu(sentences(output, "H", data, split), references, _tokenizer(references, "13a"))
+
+
+def _tokenizer(references: list[str], usual: str) -> str:
+    """sacreBLEU's, by the references' script. A character without spaces stands for about three letters with them."""
+    text = "".join(references)
+    unspaced = len(UNSPACED.findall(text))
+    if 3 * unspaced <= len(regex.findall(r"\p{L}", text)) - unspaced:
+        return usual
+    return "zh" if len(regex.findall(r"\p{Han}", text)) > 0.9 * unspaced else "char"
 
 
 def split_compounds(line: str) -> str:

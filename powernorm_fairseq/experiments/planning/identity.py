@@ -1,18 +1,32 @@
-"""Which settings make a run a different one, and which of those make no difference to its training."""
+"""A trained model is named by all that decides it, and a score by its model and its scoring."""
 
+import functools
 import hashlib
 import json
+import re
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ...data_prep.kinds import Kind
 from ...data_prep.prepared import Prepared, fingerprint
+from ...errors import UserError
+from ...models.config import given_norm_options
+from ...models.placements import PLACEMENTS
 from ...norms import NORMS
-from ...norms.registry import option_names
+from ...norms.options import options_of, values_at
+from ...norms.registry import sited_norms
 from . import recipe
+from .own_code import deciding_code
 from .recipe import Settings
 
-# These change how a run is carried out or logged, but not its result, so they are no part of its identity.
+# Raise one whenever the same settings would give another model, or the same model another score, beyond rounding.
+# A norm has a `revision` of its own. tests/test_revisions.py fails if one of these is forgotten.
+TRAINING_REVISION, SCORING_REVISION = 1, 1
+
+# These change how a run is carried out or logged, but not its result.
 INCIDENTAL = (
     "task.data",
+    "common.cpu",
     "common.user_dir",
     "common.log_",
     "common.tensorboard_logdir",
@@ -21,22 +35,89 @@ INCIDENTAL = (
     "model.diagnostics",
     "distributed_training.distributed_backend",
 )
-EVAL_BATCH_STATS = "model.norm_eval_batch_stats"
+BATCHING = "dataset.max_tokens_valid"
+SCORING = ("generation.", BATCHING)
+OF_NORMS = re.compile(r"model\.(norm(_.*)?|(en|de)coder_(\w+_)?norm)")
+FILE_KEYS = ("checkpoint.finetune_from_model", "checkpoint.restore_file", "generation.lm_path")
 
 
-def identity(settings: Settings, data: Prepared) -> str:
-    """Defaults are left out, so that an option added in a later release makes no finished run look new."""
-    deciding = {key: value for key, value in recipe.changed(settings).items() if not key.startswith(INCIDENTAL)}
-    if settings["common.user_dir"] != str(recipe.PACKAGE):  # a user's own norm may have been edited
-        deciding["code"] = fingerprint(sorted(Path(settings["common.user_dir"]).rglob("*.py")))
-    return hashlib.sha256(json.dumps([deciding, data.fingerprint], sort_keys=True).encode()).hexdigest()[:10]
+class Identity(NamedTuple):
+    model: str
+    score: str
+    comparison: str  # shared by runs that differ in their norm alone
 
 
-def ignored_in_training(settings: Settings) -> frozenset[str]:
-    """The keys that only scoring reads, and the options of norms that this model doesn't have."""
-    named = {name for key, name in settings.items() if key.startswith("model.") and key.endswith("norm")}
-    taken = {"momentum", "loss_terms", "options"}  # the diagnostics and `make_norm` read these for any norm
-    taken.update(*map(option_names, {"ln", *named} & set(NORMS)))
-    idle = {f"model.norm_{option}" for name in NORMS for option in option_names(name) - taken}
-    searching = {key for key in recipe.defaults(settings) if key.startswith("generation.")}
-    return frozenset({*idle, *searching, EVAL_BATCH_STATS})
+def identify(settings: Settings, outline: Any, shared: Settings, data: Prepared, kind: Kind) -> Identity:
+    """`outline` is the model of `settings`. `shared` has the same settings, but with the baseline for a norm."""
+    deciding = _deciding(settings)
+    # These reach a model only through its layers, so what the layers are given stands for them.
+    of_norms = set(filter(OF_NORMS.fullmatch, deciding))
+    training = {key: value for key, value in deciding.items() if key not in of_norms and not key.startswith(SCORING)}
+    scoring = {key: value for key, value in deciding.items() if key.startswith(SCORING if kind.searches else BATCHING)}
+    reads_test = "test" in settings.get("dataset.train_subset", "") + settings.get("dataset.valid_subset", "")
+    placement, norms = PLACEMENTS[outline.options.placement], frozenset(map(type, sited_norms(outline).values()))
+    user_dir = settings["common.user_dir"]
+
+    model = digest(
+        TRAINING_REVISION,
+        training,
+        _layers(outline, scoring_only=False),
+        _code(user_dir, norms | {placement}),
+        _data(data, reads_test),
+    )
+    score = digest(
+        SCORING_REVISION, model, scoring, _layers(outline, scoring_only=True), _data(data, True), data.metrics
+    )
+    revisions = TRAINING_REVISION, SCORING_REVISION
+    comparison = digest(revisions, _deciding(shared), _code(user_dir, frozenset([placement])), _data(data, True))
+    return Identity(model, score, comparison)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:10]
+
+
+def forget_files() -> None:
+    """Files are read once for a plan, and anew for the next."""
+    for cached in (_code, _data, _content):
+        cached.cache_clear()
+
+
+def _deciding(settings: Settings) -> Settings:
+    """Our defaults can change, so they count. Those that are off do not, so that a new option makes no run look new."""
+    ours = recipe.defaults(settings, only_ours=True)
+    values = _without_off(ours | {key: settings[key] for key in ours.keys() & settings.keys()})
+    values |= {key: value for key, value in recipe.changed(settings).items() if key not in ours or not value}
+    values |= {key: _content(key, values[key]) for key in FILE_KEYS if values.get(key)}
+    return {key: value for key, value in values.items() if not key.startswith(INCIDENTAL)}
+
+
+def _without_off(values: Settings) -> Settings:
+    return {key: value for key, value in values.items() if value not in (None, False)}
+
+
+def _layers(outline: Any, scoring_only: bool) -> Settings:
+    """Each norm with the options that it ends up with, whether they were given or are its defaults."""
+    given, found = given_norm_options(outline.options), {}
+    for path, layer in sited_norms(outline).items():
+        options, values = options_of(type(layer)), values_at(layer.site, type(layer), given)
+        own = _without_off({key: value for key, value in values.items() if options[key].scoring_only == scoring_only})
+        found[path] = NORMS.name_of(layer), getattr(layer, "revision", 1), own
+    return found
+
+
+@functools.cache
+def _code(user_dir: str, used: frozenset[type]) -> list[str]:
+    return [] if Path(user_dir).resolve() == recipe.PACKAGE.resolve() else deciding_code(Path(user_dir), used)
+
+
+@functools.cache
+def _data(data: Prepared, with_test: bool) -> str:
+    return data.fingerprint_of(with_test)
+
+
+@functools.cache
+def _content(key: str, path: str) -> str:
+    if not Path(path).is_file():
+        raise UserError(f"{key}={path} is not a file.")
+    return fingerprint([Path(path)])

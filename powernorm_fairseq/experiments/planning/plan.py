@@ -1,189 +1,167 @@
-"""From a request to the runs that it asks for. Whatever can be refused is refused here, before any training."""
+"""From a request to the runs that it asks for."""
 
-import itertools
 import json
 import shlex
+import statistics
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-from fairseq import models, utils
-from fairseq.data import Dictionary
+from fairseq import utils
 
-from ... import hardware
 from ...data_prep.corpus import DataOptions
+from ...data_prep.kinds import KINDS, Kind
 from ...data_prep.pipeline import prepare
 from ...data_prep.prepared import Prepared, is_data_bin
 from ...errors import UserError
-from ...norms import PowerNorm
-from . import recipe
-from .identity import identity, ignored_in_training
-from .recipe import WORLD_SIZE, Settings
-from .request import Request, spelt
+from ...models.config import given_norm_options
+from ...norms.registry import all_options, sited_norms
+from ...plugin.architectures import outline
+from ...results.result import Result
+from . import identity, machine, recipe
+from .recipe import Settings
+from .request import BASELINE, Request, spelt
 from .run import Run
 
+LOSS_TERMS = "model.norm_loss_terms"
 
-@dataclass(frozen=True)
-class Variant:
+
+class Variant(NamedTuple):
     """A norm at one point of a sweep."""
 
     norm: str
     overrides: Settings
     settings: Settings
-    norm_warmup: int
-
-
-def uses_gpu(request: Request) -> bool:
-    if request.fairseq.get("common.cpu") == [True]:
-        return False
-    return request.launcher == "slurm" or torch.cuda.is_available()  # a cluster's login node has none
-
-
-def scale_of(request: Request) -> str:
-    return request.scale or ("paper" if uses_gpu(request) else "cpu")
 
 
 def prepare_data(request: Request) -> Prepared:
-    sizes = recipe.data_settings(request.corpus.name, scale_of(request)) | request.data
+    sizes = recipe.data_settings(request.corpus.name, machine.scale_of(request)) | request.data
     languages = tuple(language for language in (request.source, request.target) if language)
-    options = DataOptions(request.raw, request.downloads, languages, sizes.get("subwords"), sizes.get("train_lines"))
+    subwords, lines = sizes.get("subwords"), sizes.get("train_lines")
+    options = DataOptions(request.raw, request.downloads, languages, subwords, lines, request.file_names)
     if request.data and request.raw and is_data_bin(Path(request.raw)):
         raise UserError(f"data.{min(request.data)} cannot apply: {request.raw} is a data-bin, and is used as it is.")
     return prepare(request.corpus, options, request.out.absolute() / "data")
 
 
 def variants(request: Request) -> list[Variant]:
-    for user_dir in request.fairseq.get("common.user_dir", []):  # it may register a norm
+    """These need no data, so a mistake is found before any is prepared."""
+    for user_dir in map(str, request.values("common.user_dir")):  # it may register a norm or a placement
         if not Path(user_dir, "__init__.py").exists():
             raise UserError(f"common.user_dir={user_dir} must be a folder with an __init__.py.")
         utils.import_user_module(Namespace(user_dir=user_dir))
-    found = []
-    for overrides in _sweep(request):
-        for norm in request.norms:
-            settings = _settings(request, norm, overrides)
-            found.append(Variant(norm, overrides, settings, _check_model(settings)))
+    found = [
+        Variant(norm, point, _settings(request, norm, point)) for point in request.sweep() for norm in request.norms
+    ]
+    for variant in found[: len(request.norms)]:  # the others are checked with the data
+        _outline(variant.settings)
     return found
 
 
 def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
     """Seed by seed, so that a whole comparison is ready as early as can be."""
-    scale, found = scale_of(request), {}
-    swept = [key for key in request.fairseq if len({str(variant.overrides[key]) for variant in planned}) > 1]
-    for seed, variant in itertools.product(request.seeds, planned):
-        settings = _for_data(variant.settings, data) | {"common.seed": seed}
-        name = f"{variant.norm}-seed{seed}-{identity(settings, data)}"
-        row = {
-            "corpus": data.label,
-            "recipe": request.corpus.name,
-            "scale": scale,
-            "norm": variant.norm,
-            "placement": settings.get("model.placement", "pre"),
-            "seed": seed,
-            "metric": data.metrics[0],
-            "settings": json.dumps(variant.overrides | {f"data.{k}": v for k, v in request.data.items()}),
-            "precision": _precision(settings),
-            "comparison": identity(_settings(request, "ln", variant.overrides), data),
-            "run": name,
-            "command": _repeating_command(request, variant, seed),
-        }
-        title = " ".join([variant.norm, f"seed {seed}", *(f"{key}={variant.overrides[key]}" for key in swept)])
-        folder = request.out.absolute() / name
-        ignored = ignored_in_training(settings)
-        found[name] = Run(folder, data, settings, uses_gpu(request), variant.norm_warmup, ignored, row, title)
+    identity.forget_files()
+    swept = [key for key in planned[0].overrides if len({str(variant.overrides[key]) for variant in planned}) > 1]
+    unseeded = [(variant, _unseeded_run(request, variant, data)) for variant in planned]
+    found = {}
+    for seed in request.seeds:
+        for variant, run in unseeded:
+            names = {key: getattr(run.planned, key).format(seed=seed) for key in ("run", "model")}
+            result = replace(run.planned, seed=seed, command=_repeating_command(request, variant, seed), **names)
+            title = " ".join([variant.norm, f"seed {seed}", *(f"{key}={variant.overrides[key]}" for key in swept)])
+            found[result.run] = replace(run, settings=run.settings | {"common.seed": seed}, planned=result, title=title)
     return list(found.values())
 
 
-def _sweep(request: Request) -> list[Settings]:
-    """Every combination of the values given. [a,b] is a sweep as a,b is, so a real list is [[a,b]]."""
-    choices = {}
-    for key, values in request.fairseq.items():
-        bracketed = len(values) == 1 and isinstance(values[0], list)
-        choices[key] = values[0] if bracketed and not key.endswith("betas") else values
-        if not choices[key]:
-            raise UserError(f"{key}=[] gives no value to run with.")
-    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+def _unseeded_run(request: Request, variant: Variant, data: Prepared) -> Run:
+    kind = KINDS[request.corpus.kind]
+    settings, shared = (
+        _for_data(each, variant.overrides, data, kind)
+        for each in (variant.settings, _settings(request, BASELINE, variant.overrides))
+    )
+    model = _outline(settings)
+    names = identity.identify(settings, model, shared, data, kind)
+    planned = Result(
+        corpus=data.label,
+        recipe=request.corpus.name,
+        scale=machine.scale_of(request),
+        norm=variant.norm,
+        placement=model.options.placement,
+        seed=0,
+        metric=data.metrics[0],
+        settings=variant.overrides | {f"data.{key}": value for key, value in request.data.items()},
+        precision=machine.precision(settings),
+        comparison=names.comparison,
+        run=f"{variant.norm}-seed{{seed}}-{identity.digest(names)}",
+        model=f"{settings['model.norm']}-seed{{seed}}-{names.model}",
+        data=data.text_fingerprint or data.fingerprint,
+    )
+    given = given_norm_options(model.options).items()
+    scoring = {f"norm_{name}": value for name, value in given if all_options()[name].scoring_only}
+    warmup = max((getattr(layer, "warmup_updates", 0) for layer in sited_norms(model).values()), default=0)
+    gpu = machine.uses_gpu(request)
+    return Run(request.out.absolute(), data, kind, settings, scoring, names.score, gpu, warmup, planned, variant.norm)
 
 
 def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
-    gpu = uses_gpu(request)
-    composed = recipe.composed(request.corpus.name, scale_of(request), norm)
-    automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)}
-    if overrides.get("dataset.max_tokens") and "dataset.batch_size" in recipe.flat(composed):
-        raise UserError(f"{request.corpus.name} counts a batch in texts: set dataset.batch_size, not max_tokens.")
-    if "dataset.batch_size" in overrides:  # which the recipe's limit on tokens would otherwise cap
-        automatic["model.norm_loss_terms"] = _loss_terms(recipe.overridden(composed, automatic), overrides)
+    name, placement = request.corpus.name, str(overrides.get("model.placement"))
+    composed = recipe.composed(name, machine.scale_of(request), norm, placement)
+    automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)} | machine.default_precision(request, overrides)
+    if overrides.get("dataset.max_tokens") and "dataset.batch_size" in composed:
+        raise UserError(f"{name} counts a batch in texts: set dataset.batch_size, not max_tokens.")
+    if overrides.get("dataset.batch_size"):  # which the recipe's limit on tokens would otherwise cap
         automatic |= {"dataset.max_tokens": None, "dataset.required_batch_size_multiple": 1}
-    half = overrides.get("common.fp16") or overrides.get("common.amp")
-    if not half and request.launcher != "slurm" and hardware.has_bf16(gpu):
-        automatic["model.autocast"] = "bf16"
-    settings = recipe.overridden(composed, automatic | overrides)
-
-    # update_freq counts an update's batches over all processes, so that the batch is the same on any machine.
-    batches = settings.get("optimization.update_freq", [1])
-    here = request.launcher_options.get(
-        "gpus_per_node", 1 if request.launcher == "slurm" else torch.cuda.device_count()
-    )
-    devices = here * request.launcher_options.get("nodes", 1) if gpu else 1
-    fitting = (count for count in range(devices, 0, -1) if all(size % count == 0 for size in batches))
-    processes = settings.get(WORLD_SIZE) or next(fitting)
-    if any(size % processes for size in batches):
-        raise UserError(
-            f"{processes} processes cannot share an update evenly: optimization.update_freq, its number of batches, "
-            f"is {batches[0]}. Make it a multiple of {processes}, and each batch smaller to keep the update's size."
-        )
-    settings |= {WORLD_SIZE: processes, "optimization.update_freq": [size // processes for size in batches]}
-    if not gpu and torch.cuda.is_available():
-        settings["common.cpu"] = True
-    if not gpu and processes > 1:
-        settings["distributed_training.distributed_backend"] = "gloo"
-    return settings
+    # This stands in until the data is known.
+    settings = recipe.overridden(composed, automatic | {LOSS_TERMS: 1} | _with_json_as_keys(overrides))
+    recipe.check_sizes(settings)
+    return machine.spread_over_devices(request, settings)
 
 
-def _loss_terms(usual: Settings, overrides: Settings) -> int:
-    """In a batch of the size that the user gave. How long sentences are is known only if they are cut to a length."""
-    sentences = overrides["dataset.batch_size"]
-    if context := (usual | overrides).get("task.tokens_per_sample"):
-        return sentences * context
-    return usual["model.norm_loss_terms"] * sentences // usual.get("dataset.batch_size", sentences)
-
-
-def _for_data(settings: Settings, data: Prepared) -> Settings:
-    if not data.languages:
-        return settings
-    settings = settings | {"task.source_lang": data.languages[0], "task.target_lang": data.languages[1]}
-    if not data.joined_dictionary and settings.get("model.share_all_embeddings"):
-        settings |= {"model.share_all_embeddings": False, "model.share_decoder_input_output_embed": True}
-    return settings
-
-
-def _check_model(settings: Settings) -> int:
-    """Build the model without memory, to hear its objections now. Returns PowerNorm's warm-up."""
-    words = Dictionary()
-    task: Any = SimpleNamespace(source_dictionary=words, target_dictionary=words, update_hook=None)
-    task.features, task.per_word = words, False
+def _with_json_as_keys(overrides: Settings) -> Settings:
+    """A scoring option must not reach training inside `model.norm_options`."""
     try:
-        with torch.device("meta"):
-            model = models.build_model(recipe.nested(settings).model, task)
-    except (ValueError, RuntimeError) as error:
-        raise UserError(str(error)) from None
-    return max((layer.warmup for layer in model.modules() if isinstance(layer, PowerNorm)), default=0)
+        options = dict(json.loads(overrides["model.norm_options"]))
+    except (KeyError, TypeError, ValueError):
+        return overrides  # the model says what is wrong with it
+    scoring = [name for name, option in all_options().items() if option.scoring_only and name in options]
+    keys = {f"model.norm_{name}": options.pop(name) for name in scoring}
+    return overrides | keys | {"model.norm_options": json.dumps(options)}
 
 
-def _precision(settings: Settings) -> str:
-    modes = {"fp16": settings.get("common.fp16"), "amp": settings.get("common.amp")}
-    return next(
-        (name for name, on in modes.items() if on), "bf16" if settings.get("model.autocast") == "bf16" else "fp32"
-    )
+def _for_data(settings: Settings, overrides: Settings, data: Prepared, kind: Kind) -> Settings:
+    if LOSS_TERMS not in overrides:
+        settings = settings | {LOSS_TERMS: _loss_terms(settings, data, kind)}
+    if data.languages:
+        settings = settings | {"task.source_lang": data.languages[0], "task.target_lang": data.languages[1]}
+    if not data.joined_dictionary and settings.get("model.share_all_embeddings"):
+        settings = settings | {"model.share_all_embeddings": False, "model.share_decoder_input_output_embed": True}
+    return settings
+
+
+def _loss_terms(settings: Settings, data: Prepared, kind: Kind) -> int:
+    """In a batch that is normalized together: its limit on tokens, or what its number of samples holds on average."""
+    limits = [settings.get("dataset.max_tokens")]
+    if samples := settings.get("dataset.batch_size"):
+        block = settings.get("task.sample_break_mode") != "eos" and settings.get("task.tokens_per_sample")
+        limits.append(round(samples * (block or statistics.fmean(data.lengths("train")) - (not kind.predicts_end))))
+    return min(filter(None, limits)) * (settings[recipe.WORLD_SIZE] if settings.get("model.norm_sync") else 1)
+
+
+def _outline(settings: Settings) -> Any:
+    try:
+        return outline(recipe.nested(settings).model)
+    except (ValueError, RuntimeError, TypeError, ArithmeticError, AssertionError) as error:
+        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise UserError(cause if isinstance(error, ValueError) else f"This model cannot be built: {cause}") from None
 
 
 def _repeating_command(request: Request, variant: Variant, seed: int) -> str:
     given = {key: getattr(request, key) for key in ("raw", "source", "target") if getattr(request, key)}
+    given |= {f"data.{split}": name for split, name in request.file_names.items()}
     keys = {**{f"data.{key}": value for key, value in request.data.items()}, **variant.overrides}
     keys.setdefault("model.autocast", variant.settings.get("model.autocast", "off"))
-    arguments = [f"scale={scale_of(request)}", f"norms={variant.norm}", f"seeds={seed}"]
+    arguments = [f"scale={machine.scale_of(request)}", f"norms={variant.norm}", f"seeds={seed}"]
     arguments += [f"{key}={value}" for key, value in given.items()]
     arguments += [f"{key}={spelt(key, value)}" for key, value in keys.items()]
     return shlex.join(["powernorm", "run", request.corpus.name, *arguments])

@@ -4,6 +4,7 @@ Settings are a flat dict such as {"optimization.max_update": 100}, holding only 
 """
 
 import functools
+import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ...errors import UserError
+from ...plugin import architectures
+from ...registry import is_built_in
 from .request import nearest_key, one_of
 
 Settings = dict[str, Any]
@@ -25,7 +28,8 @@ Settings = dict[str, Any]
 PACKAGE = Path(__file__).parents[2]
 CONFIGS = PACKAGE / "configs"
 
-ARCHITECTURES = [name for name in MODEL_DATACLASS_REGISTRY if name.endswith("_pn")]
+# A recipe has sizes of its own, which would override a preset's.
+ARCHITECTURES = [name for name, architecture in architectures.ARCHITECTURES.items() if not architecture.defaults]
 WORLD_SIZE = "distributed_training.distributed_world_size"
 PLAIN_GROUPS = ("common", "dataset", "optimization", "checkpoint", "distributed_training", "ema", "generation")
 # The groups whose keys depend on their `_name`, and the flag that gives the name.
@@ -43,17 +47,33 @@ SET_ANOTHER_WAY = {
     "checkpoint.save_dir": "out=DIR",
     "common.bf16": "model.autocast=bf16",  # as a flag, it would mean a TPU
 }
+POSITIVE = (
+    "dataset.max_tokens",
+    "dataset.max_tokens_valid",
+    "dataset.batch_size",
+    "optimization.update_freq",
+    "task.tokens_per_sample",
+    "model.norm_loss_terms",
+    WORLD_SIZE,
+)
+
+
+def composed(corpus: str, scale: str, norm: str, placement: str) -> Settings:
+    """As `fairseq-hydra-train` composes it. A norm or a placement has a file only if it needs one."""
+    has_file = (CONFIGS / "norm" / f"{norm}.yaml").exists()
+    own_recipe = f"{placement}.yaml" in (path.name for path in (CONFIGS / "placement").iterdir())
+    own_recipe = own_recipe and "- placement:" in (CONFIGS / f"{corpus}.yaml").read_text(encoding="utf-8")
+    choices = [f"scale={scale}", f"norm={norm}" if has_file else f"model.norm={norm}"]
+    return _composed(corpus, (*choices, *[f"placement={placement}"] * own_recipe))
 
 
 @functools.cache
-def composed(corpus: str, scale: str, norm: str) -> DictConfig:
-    """As `fairseq-hydra-train` composes it. A norm without a file of its own is one that the user registered."""
-    has_file = (CONFIGS / "norm" / f"{norm}.yaml").exists()
+def _composed(corpus: str, choices: tuple[str, ...]) -> Settings:
     GlobalHydra.instance().clear()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the older Hydra syntax, which both fairseqs' Hydras read
         with initialize_config_dir(str(CONFIGS)):
-            return compose(corpus, [f"scale={scale}", f"norm={norm}" if has_file else f"model.norm={norm}"])
+            return flat(compose(corpus, list(choices)))
 
 
 def data_settings(corpus: str, scale: str) -> dict[str, int]:
@@ -65,27 +85,28 @@ def data_settings(corpus: str, scale: str) -> dict[str, int]:
     return by_corpus | by_scale
 
 
-@functools.cache
-def _schema(group: str, name: str | None) -> DictConfig:
+def _schema(group: str, name: str | None) -> Any:
+    """The dataclass. A model's is replaced whenever a norm is registered."""
     if group in PLAIN_GROUPS:
-        return OmegaConf.structured(FairseqConfig.__dataclass_fields__[group].type)
+        return FairseqConfig.__dataclass_fields__[group].type
     if group == "model":
         registry = {arch: MODEL_DATACLASS_REGISTRY[arch] for arch in ARCHITECTURES}
     else:
         registry = TASK_DATACLASS_REGISTRY if group == "task" else REGISTRIES[group]["dataclass_registry"]
-    return OmegaConf.structured(registry[one_of(f"{group}._name", str(name), registry)])
+    return registry[one_of(f"{group}._name", str(name), registry)]
 
 
 @functools.cache
-def _defaults(group: str, name: str | None) -> Settings:
-    values: Any = OmegaConf.to_container(_schema(group, name), resolve=False, enum_to_str=True)
+def _defaults(group: str, schema: type) -> Settings:
+    values: Any = OmegaConf.to_container(OmegaConf.structured(schema), resolve=False, enum_to_str=True)
     return {f"{group}.{key}": value for key, value in values.items()}
 
 
-def defaults(settings: Settings) -> Settings:
-    """fairseq's own value for every key that exists, given the task, criterion and so on that `settings` names."""
-    groups = (*PLAIN_GROUPS, *NAME_FLAGS)
-    return {k: v for group in groups for k, v in _defaults(group, settings.get(f"{group}._name")).items()}
+def defaults(settings: Settings, only_ours: bool = False) -> Settings:
+    """The value of every key that exists, given the task, criterion and so on that `settings` names."""
+    schemas = {group: _schema(group, settings.get(f"{group}._name")) for group in (*PLAIN_GROUPS, *NAME_FLAGS)}
+    chosen = [(group, schema) for group, schema in schemas.items() if not only_ours or is_built_in(schema)]
+    return {key: value for group, schema in chosen for key, value in _defaults(group, schema).items()}
 
 
 def changed(settings: Settings) -> Settings:
@@ -107,8 +128,8 @@ def nested(settings: Settings) -> DictConfig:
     return OmegaConf.create(groups)
 
 
-def overridden(recipe: DictConfig, overrides: Settings) -> Settings:
-    settings = flat(recipe) | overrides
+def overridden(recipe: Settings, overrides: Settings) -> Settings:
+    settings = recipe | overrides
     known = defaults(settings)
     under_test = "model.encoder_norm" if "model.encoder_norm" in known else "model.decoder_norm"
     for key in overrides:
@@ -117,20 +138,41 @@ def overridden(recipe: DictConfig, overrides: Settings) -> Settings:
         if key not in known:
             raise UserError(f"Unknown key {key}: did you mean {nearest_key(key, known)}?")
     # Choosing another criterion, say, leaves out the keys that only the recipe's own one has.
-    settings = flat(nested({key: value for key, value in settings.items() if key in known}), resolve=True)
-    return {key: _typed(settings, key, value, known[key]) for key, value in settings.items()}
-
-
-def _typed(settings: Settings, path: str, value: Any, default: Any) -> Any:
-    group, _, key = path.partition(".")
-    if value == "???":
-        return value
-    value = [value] if isinstance(default, list) and not isinstance(value, list) else value
     try:
-        typed: Any = OmegaConf.merge(_schema(group, settings.get(f"{group}._name")), {key: value})
+        settings = flat(nested({key: value for key, value in settings.items() if key in known}), resolve=True)
     except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}.") from None
+    for path, value in settings.items():
+        if value == "???" and path in overrides:
+            raise UserError(f"{path} needs a value.")
+        if value != "???":
+            group, listed = path.partition(".")[0], isinstance(known[path], list) and not isinstance(value, list)
+            schema = _schema(group, settings.get(f"{group}._name"))
+            settings[path] = _typed(schema, path, json.dumps([value] if listed else value))
+    return settings
+
+
+@functools.cache  # merging takes milliseconds, and a sweep repeats nearly all of its values
+def _typed(schema: type, path: str, as_json: str) -> Any:
+    key, value = path.partition(".")[2], json.loads(as_json)
+    try:
+        typed: Any = OmegaConf.to_container(
+            OmegaConf.merge(OmegaConf.structured(schema), {key: value}), enum_to_str=True
+        )
+    except (OmegaConfBaseException, TypeError) as error:
         raise UserError(f"{path}={value} is not valid: {str(error).splitlines()[0]}.") from None
-    return flat(OmegaConf.create({group: OmegaConf.to_container(typed, enum_to_str=True)}))[path]
+    return typed[key]
+
+
+def check_sizes(settings: Settings) -> None:
+    """Those that planning itself computes with."""
+    for key in settings.keys() & POSITIVE:
+        values = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        optional = key in ("dataset.max_tokens", "dataset.batch_size") and values == [None]
+        if not optional and not (values and all(isinstance(value, int) and value > 0 for value in values)):
+            raise UserError(f"{key} must be a positive number, not {settings[key]}.")
+    if not (settings.get("dataset.max_tokens") or settings.get("dataset.batch_size")):
+        raise UserError("A batch needs a size: dataset.max_tokens and dataset.batch_size cannot both be null.")
 
 
 def flags(settings: Settings, groups: Any) -> list[str]:

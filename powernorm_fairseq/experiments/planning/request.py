@@ -1,7 +1,9 @@
 """Read the `key=value` arguments of `powernorm run` and `powernorm prepare`."""
 
 import difflib
+import itertools
 import json
+import math
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -13,12 +15,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from ...data_prep import CORPORA, Corpus
+from ...data_prep.corpus import SPLITS
 from ...errors import UserError
 
 SCALES = ("paper", "cpu", "smoke", "quickstart")
 LAUNCHERS = ("local", "slurm")
 TEXT_KEYS = ("scale", "raw", "out", "downloads", "source", "target", "launcher")
-OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "dry_run", "report", "data.subwords", "data.train_lines")
+SIZE_KEYS, FILE_KEYS = ("data.subwords", "data.train_lines"), tuple(f"data.{split}" for split in SPLITS)
+OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "dry_run", "report", *SIZE_KEYS, *FILE_KEYS)
+BASELINE = "ln"
+MAX_RUNS = 1000  # in one command
 
 
 @dataclass
@@ -37,7 +43,17 @@ class Request:
     launcher: str | None = None
     launcher_options: dict[str, Any] = field(default_factory=dict)  # submitit's
     data: dict[str, int | None] = field(default_factory=dict)
-    fairseq: dict[str, list[Any]] = field(default_factory=dict)  # each key's values; several make a sweep
+    file_names: dict[str, str] = field(default_factory=dict)  # by split
+    # For each group of fairseq's keys that move together, their values at each step. Most groups have one key.
+    axes: dict[tuple[str, ...], list[tuple[Any, ...]]] = field(default_factory=dict)
+
+    def values(self, key: str) -> list[Any]:
+        return [step[keys.index(key)] for keys, steps in self.axes.items() if key in keys for step in steps]
+
+    def sweep(self) -> list[dict[str, Any]]:
+        """Every combination of the axes' steps."""
+        keys = [key for group in self.axes for key in group]
+        return [dict(zip(keys, sum(steps, ()), strict=True)) for steps in itertools.product(*self.axes.values())]
 
 
 def nearest_key(key: str, fairseq_keys: Collection[str]) -> str:
@@ -72,20 +88,36 @@ def parse_request(corpus: str, arguments: list[str]) -> Request:
             request.seeds = [int(seed) for seed in _items(key, text, r"0|[1-9][0-9]{0,8}", "numbers, such as [1,2]")]
         elif key in ("dry_run", "report"):
             setattr(request, key, one_of(key, text.lower(), ("true", "false")) == "true")
-        elif key in OWN_KEYS:
+        elif key in FILE_KEYS:
+            request.file_names[key.removeprefix("data.")] = text
+        elif key in SIZE_KEYS:
             if not re.fullmatch(r"[1-9][0-9]*|null", text):
                 raise UserError(f"{key} must be a positive number or null, not {text!r}.")
             request.data[key.removeprefix("data.")] = None if text == "null" else int(text)
         elif key.startswith("launcher."):
-            values = _values(text)
+            values = _values(key, text)
             request.launcher_options[key.removeprefix("launcher.")] = values[0] if len(values) == 1 else text
         else:
-            request.fairseq[key] = _values(text)
+            keys = tuple(each.strip("+ ") for each in key.split(","))
+            request.axes[keys] = _steps(keys, text)
+    _check(request)
+    return request
+
+
+def _check(request: Request) -> None:
+    keys = [key for group in request.axes for key in group]
+    if twice := [key for key in keys if keys.count(key) > 1 or key in OWN_KEYS]:
+        raise UserError(f"{twice[0]} cannot move together with another key, or is also given apart from it.")
+    count = len(request.norms) * len(request.seeds) * math.prod(map(len, request.axes.values()))
+    if count > MAX_RUNS:
+        raise UserError(f"That makes {count:,} runs, and one command takes at most {MAX_RUNS:,}: split it.")
+    for key in ("nodes", "gpus_per_node"):
+        if not isinstance(value := request.launcher_options.get(key, 1), int) or value < 1:
+            raise UserError(f"launcher.{key} must be a positive number, not {value!r}.")
     if request.launcher_options and not request.launcher:
         raise UserError(f"launcher.{min(request.launcher_options)} needs launcher=slurm or launcher=local.")
     if ":" in str(request.out.absolute()):
         raise UserError(f"out={request.out} has a colon in its path, which fairseq would read as two paths.")
-    return request
 
 
 def _items(key: str, text: str, pattern: str, expected: str) -> list[str]:
@@ -95,20 +127,46 @@ def _items(key: str, text: str, pattern: str, expected: str) -> list[str]:
     return list(dict.fromkeys(items))
 
 
-def _values(text: str) -> list[Any]:
+def _steps(keys: tuple[str, ...], text: str) -> list[tuple[Any, ...]]:
+    """[a,b] is a sweep as a,b is, so a real list is [[a,b]]. Keys that move together take one value each, as in a:b."""
+    values = _values(keys[0], text)
+    if len(values) == 1 and isinstance(values[0], list) and not _is_always_list(keys[0]):
+        values = values[0]
+    if not values:
+        raise UserError(f"{keys[0]}=[] gives no value to run with.")
+    steps = []
+    for value in values:
+        parts = value.split(":") if len(keys) > 1 and isinstance(value, str) and ":" in value else None
+        if parts and len(parts) != len(keys):
+            raise UserError(f"{value} has {len(parts)} values for the {len(keys)} keys {','.join(keys)}.")
+        steps.append(tuple(_values(keys[0], part)[0] for part in parts) if parts else (value,) * len(keys))
+    return steps
+
+
+def _is_always_list(key: str) -> bool:
+    return key.endswith("betas")
+
+
+def _values(key: str, text: str) -> list[Any]:
     """By Hydra's grammar, in which `a,b` is a sweep. What that grammar refuses, such as a path, is one string."""
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
     except HydraException:
         return [text]
-    if override.is_sweep_override():
-        return [_values(choice)[0] for choice in override.sweep_string_iterator()]
-    return [override.value()]
+    if not override.is_sweep_override():
+        return [override.value()]
+    try:
+        choices = list(itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1))
+    except (HydraException, ValueError, AssertionError):
+        raise UserError(f"{key}={text} names no values to run with: list them, as in {key}=1,2.") from None
+    if len(choices) > MAX_RUNS:
+        raise UserError(f"{key} has more values than the {MAX_RUNS:,} runs that one command takes: split it.")
+    return [_values(key, choice)[0] for choice in choices]
 
 
 def spelt(key: str, value: Any) -> str:
     """A fairseq key's value, written so that `parse_request` reads it back."""
     if isinstance(value, str):
-        return value if value and _values(value) == [value] else f"'{value}'"
-    nested = isinstance(value, list) and not key.endswith("betas")  # a bare list would be a sweep
+        return value if value and _values(key, value) == [value] else f"'{value}'"
+    nested = isinstance(value, list) and not _is_always_list(key)
     return json.dumps([value] if nested else value, separators=(",", ":"))

@@ -1,15 +1,17 @@
-"""Run fairseq's commands in processes of their own, with their output in a log file."""
+"""Run fairseq's commands, and ours, in processes of their own, with their output in a log file."""
 
 import importlib
 import logging
 import multiprocessing
 import os
 import re
+import runpy
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -25,13 +27,34 @@ class CommandFailed(Exception):
         self.cause = cause
 
 
-def run_fairseq(commands: list[list[str]], log: Path, on_line: Callable[[str], Any] = str, gpu: bool = False) -> str:
-    """Run the commands side by side, appending to `log`. Returns their output, which `on_line` sees as it comes."""
-    # Importing fairseq takes seconds, so fork from a server that has done it. CUDA does not survive a fork.
-    context: Any = multiprocessing.get_context("spawn" if gpu or torch.cuda.is_available() else "forkserver")
-    context.set_forkserver_preload([__name__, "fairseq_cli.train", "torch._dynamo"])
-    threads = max(torch.get_num_threads() // len(commands), 1)
-    processes = [context.Process(target=_main, args=(command, log, threads, os.getcwd())) for command in commands]
+class Unwanted(Exception):
+    """The command has been interrupted, so this worker is to stop too."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A share of this machine."""
+
+    gpu: bool = False
+    threads: int = field(default_factory=torch.get_num_threads)
+    devices: str | None = None  # as CUDA_VISIBLE_DEVICES; None leaves that as it is
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def check_wanted(self) -> None:
+        if self.stop.is_set():
+            raise Unwanted
+
+    def run(self, commands: list[list[str]], log: Path, on_line: Callable[[str], Any] = str) -> str:
+        """Run the commands side by side, appending to `log`. Returns their output, which `on_line` sees as it comes."""
+        # Importing fairseq takes seconds, so fork from a server that has done it. CUDA does not survive a fork.
+        context: Any = multiprocessing.get_context("spawn" if self.gpu or torch.cuda.is_available() else "forkserver")
+        context.set_forkserver_preload([f"{__package__}.preload", __name__])
+        share = max(self.threads // len(commands), 1), self.devices if self.gpu else "", os.getcwd()
+        processes = [context.Process(target=_main, args=(command, log, *share)) for command in commands]
+        return _follow(processes, log, on_line, self.check_wanted)
+
+
+def _follow(processes: list[Any], log: Path, on_line: Callable[[str], Any], check_wanted: Callable[[], None]) -> str:
     lines = [""]
     with open(log, "a+", encoding="utf-8", errors="replace", newline="\n") as output:
         try:
@@ -40,6 +63,7 @@ def run_fairseq(commands: list[list[str]], log: Path, on_line: Callable[[str], A
             running = True
             while running:
                 wait([process.sentinel for process in processes if process.exitcode is None], POLL_SECONDS)
+                check_wanted()
                 codes = [process.exitcode for process in processes]
                 running = None in codes and not any(codes)  # if one fails, the others would wait for it for ever
                 *complete, rest = (lines.pop() + output.read()).split("\n")
@@ -59,12 +83,19 @@ def run_fairseq(commands: list[list[str]], log: Path, on_line: Callable[[str], A
 def _cause(lines: list[str], code: int) -> str:
     if code < 0:
         return f"fairseq was ended by {signal.Signals(-code).name}"
-    errors = [line for line in lines if re.match(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)\b|fairseq-\S+: error", line)]
+    errors = [
+        line
+        for line in lines
+        if re.match(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)\b|fairseq-\S+: error|powernorm: ", line)
+    ]
     # The first is the root cause. fairseq tends to wrap it in something vaguer.
     return errors[0] if errors else f"fairseq exited with status {code}"
 
 
-def _main(command: list[str], log: Path, threads: int, folder: str) -> None:
+def _main(command: list[str], log: Path, threads: int, devices: str | None, folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it, so that Ctrl-C is not taken for a crash
+    if devices is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = devices
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.chdir(folder)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
@@ -76,6 +107,8 @@ def _main(command: list[str], log: Path, threads: int, folder: str) -> None:
     torch.set_num_threads(threads)
     sys.argv = command
     try:
+        if command[0] == "powernorm":
+            runpy.run_module(__name__.partition(".")[0], run_name="__main__")
         importlib.import_module("fairseq_cli." + command[0].removeprefix("fairseq-").replace("-", "_")).cli_main()
     except Exception:
         try:

@@ -1,21 +1,32 @@
 """`powernorm diagnose`: a checkpoint's statistics at several batch sizes, as a table and a file."""
 
 import logging
+from argparse import Namespace
 from pathlib import Path
 
 from fairseq import utils
 from tabulate import tabulate
 from tqdm import tqdm
 
+from ..checkpoints.replay import Replay
 from ..diagnostics.stability import stability
 from ..errors import UserError
 from ..files import csv_text, write_text
-from .replay import Replay
 
 SHOWN = ("tid_mean", "tid_std", "tid_power")
 
 
-def diagnose(replay: Replay, sizes: list[int], batches: int, output: Path | None) -> None:
+def main(arguments: Namespace) -> None:
+    if arguments.batches < 2 or min(arguments.batch_tokens) < 2:
+        raise UserError("--batches and --batch-tokens must be at least 2.")
+    if arguments.output and arguments.output.exists():
+        raise UserError(f"{arguments.output} exists already: delete it, or name another output.")
+    utils.import_user_module(arguments)
+    replay = Replay(arguments.checkpoint, arguments.data, arguments.split)
+    _diagnose(replay, arguments.batch_tokens, arguments.batches, arguments.output)
+
+
+def _diagnose(replay: Replay, sizes: list[int], batches: int, output: Path | None) -> None:
     logging.getLogger("fairseq.tasks.fairseq_task").setLevel(logging.ERROR)  # it lists sentences longer than a batch
     criterion = replay.task.build_criterion(replay.cfg.criterion)
     found = {}
