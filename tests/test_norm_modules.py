@@ -221,7 +221,9 @@ def test_pytorchs_tools_see_what_the_fast_kernels_compute(tool):
 def test_forward_mode_derivatives_pass_through():
     layer, (x, tangent) = build_norm("bn", 256).eval(), torch.randn(2, 128, 256)
     with forward_ad.dual_level():
-        assert_close(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, tangent))).tangent, tangent)
+        assert_close(
+            forward_ad.unpack_dual(layer(forward_ad.make_dual(x, tangent))).tangent, tangent / (1 + 1e-5) ** 0.5
+        )
 
 
 @pytest.mark.parametrize("way", ["default dtype", "assigned"])

@@ -1,6 +1,7 @@
 """The worked example in docs/my_norms."""
 
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -61,8 +62,9 @@ def test_a_norm_with_lns_weights_does_not_pass_for_ln(text, restored_names, tmp_
     register_norm("alike")(type("Alike", (LayerNorm,), {}))
     for stored, loading in (("ln", "alike"), ("alike", "ln")):
         path = save(train(text, f"{LM} --norm {stored}", updates=1), tmp_path / "model.pt")
-        with pytest.raises(ValueError, match=f"has (your own )?{stored} at .* has (your own )?{loading}"):
+        with pytest.raises(Exception, match="Cannot load model parameters") as refusal:
             make_trainer(text, f"{LM} --norm {loading}")[0].load_checkpoint(path)
+        assert re.search(f"has (your own )?{stored} at .* has (your own )?{loading}", str(refusal.value.__context__))
 
 
 def test_its_checkpoint_of_format_1_opens_though_it_has_no_signature(text, restored_names, tmp_path):

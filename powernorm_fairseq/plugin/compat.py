@@ -60,9 +60,13 @@ def _allow_checkpoint_types() -> None:
 
 
 def _restore_numpy_names() -> None:
-    """These modules use aliases that NumPy has removed. They get a stand-in, and NumPy itself stays as it is."""
+    """These modules use names that NumPy has removed. They get a stand-in, and NumPy itself stays as it is."""
+
+    def percentile(*arguments: Any, interpolation: Any = "linear", **options: Any) -> Any:
+        return np.percentile(*arguments, method=interpolation, **options)
+
     older = types.ModuleType("numpy")
-    vars(older).update(vars(np), int=int, float=float, compat=types.SimpleNamespace(long=int))
+    vars(older).update(vars(np), percentile=percentile, int=int, float=float, compat=types.SimpleNamespace(long=int))
     vars(older)["__getattr__"] = functools.partial(getattr, np)  # for the submodules that NumPy imports late
     for module in (data_utils, dynamic_crf_layer, language_pair_dataset, token_block_dataset):
         module.np = older
@@ -91,6 +95,7 @@ def mend_task(task: Any, model: Any) -> None:
         wrap(task, "eval_lm_dataloader", functools.partial(_with_room_for_context, task, longest))
     for script in map(sys.modules.get, ("fairseq_cli.train", "__main__", "__mp_main__")):
         if (step := getattr(script, "validate_and_save", None)) and not isinstance(step, functools.partial):
+            wrap(script, "train", _unless_processes_train_apart)
             wrap(script, "validate_and_save", functools.partial(_with_every_save, script))
 
 
@@ -144,6 +149,16 @@ def _with_room_for_context(task: Any, longest: int, stock: Callable[..., Any], d
     return stock(dataset, **options)
 
 
+def _unless_processes_train_apart(train: Callable[..., Any], *arguments: Any) -> Any:
+    """With a world size of 1, fairseq ignores that torchrun has started others."""
+    if dist.is_torchelastic_launched() and not dist.is_initialized() and (count := os.environ["WORLD_SIZE"]) != "1":
+        raise ValueError(
+            f"torchrun started {count} processes, but --distributed-world-size is 1, so each would train a model of "
+            f"its own into the same folder. Pass --distributed-world-size {count}."
+        )
+    return train(*arguments)
+
+
 def _with_every_save(
     script: Any, stock: Callable[..., Any], cfg: Any, trainer: Any, task: Any, epochs: Any, subsets: Any, ended: bool
 ) -> Any:
@@ -174,15 +189,10 @@ def _keep_patience_with(optimizer: Any, count: dict[str, Any]) -> None:
         group[PATIENCE_KEY] = count
 
 
-# For a trainer, before its first update.
+# For an optimizer, before its first update.
 
 
-def mend_training(optimizer: Any) -> None:
-    if dist.is_torchelastic_launched() and not dist.is_initialized() and (count := os.environ["WORLD_SIZE"]) != "1":
-        raise ValueError(
-            f"torchrun started {count} processes, but --distributed-world-size is 1, so each would train a model of "
-            f"its own into the same folder. Pass --distributed-world-size {count}."
-        )
+def mend_optimizer(optimizer: Any) -> None:
     if isinstance(optimizer, AMPOptimizer):
         optimizer.step = functools.partial(_step_unscaled_once, optimizer)
 

@@ -45,7 +45,7 @@ class UpdateHook:
             self.optimizer = optimizer
             if getattr(model, "trains_in_bf16", False) and getattr(optimizer, "scaler", None) is not None:
                 raise ValueError("--autocast bf16 cannot be combined with --fp16 or --amp: choose one precision.")
-            compat.mend_training(optimizer)
+            compat.mend_optimizer(optimizer)
             compat.wrap(optimizer, "zero_grad", self._zero_grad)
             self._start_recording(model, optimizer, update_num)
         loss_scale = 0 if ignore_grad else _loss_scale(optimizer)
