@@ -35,6 +35,8 @@ class Reference:
         u = self.layer_scale(x.double())
         if self.name in ("bn", "rbn"):
             return self.weight * (u - self.mean) / (self.var + self.eps).sqrt() + self.bias
+        if self.name == "layer_scale":
+            return self.weight * u + self.bias
         return self.weight * u / (self.power + self.eps).sqrt() + self.bias
 
     def update(self, x, dy):
@@ -42,7 +44,8 @@ class Reference:
         x, dy = x.detach().double().requires_grad_(), dy.double()
         self.t += 1
         u, g = self.layer_scale(x), self.weight * dy
-        z, objective = self.centred(u, g) if self.name in ("bn", "rbn") else self.uncentred(u, g)
+        rules = {"bn": self.centred, "rbn": self.centred, "layer_scale": lambda u, g: (u, (g * u).sum())}
+        z, objective = rules.get(self.name, self.uncentred)(u, g)
         (dx,) = torch.autograd.grad(objective, x)
         z = z.detach()
         return self.weight * z + self.bias, dx, (dy * z).sum(0), dy.sum(0)

@@ -10,6 +10,8 @@ from scipy import stats
 
 from powernorm_fairseq.diagnostics import log_file
 from powernorm_fairseq.models.config import TranslationConfig
+from powernorm_fairseq.models.placements import PLACEMENTS
+from powernorm_fairseq.norms.registry import NORMS, all_options
 from powernorm_fairseq.results.evidence import paired_difference
 
 ROOT = Path(__file__).parents[1]
@@ -21,8 +23,11 @@ def test_tables_are_those_of_the_csv_files_and_links_lead_somewhere(path):
     page = path.read_text(encoding="utf-8")
     assert TABLES["filled"](page) == page, "run python docs/tables.py"
     assert not re.search(r"-->\s*<!-- end", page), "a table has no rows"
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page):
-        assert (path.parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page):
+        linked = path.parent / target if target else path
+        assert linked.exists()
+        headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in (re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
 
 
 @pytest.mark.parametrize("differences", [[-1, 0, 1], [4, 4.5, 7, 3, 5]])
@@ -46,10 +51,11 @@ def test_a_change_is_a_row_and_each_norm_is_set_against_its_own_ln():
     assert lines == [["none", "99.33", "99.58 (+0.25)"], ["`model.placement=post`", "93.35", "95.48 (+2.13)"]]
 
 
-def test_every_norm_flag_is_documented():
-    page = (ROOT / "docs" / "fairseq.md").read_text(encoding="utf-8")
+def test_every_norm_flag_and_placement_is_documented():
+    commands, norms = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("fairseq.md", "norms.md"))
     flags = ["--" + f.name.replace("_", "-") for f in dataclasses.fields(TranslationConfig) if "norm" in f.name]
-    assert [flag for flag in flags if f"`{flag}" not in page] == []
+    assert [flag for flag in flags if f"`{flag}" not in commands] == []
+    assert [name for name in (*NORMS, *all_options(), *PLACEMENTS) if f"`{name}`" not in norms] == []
 
 
 def test_every_recorded_measure_is_documented(pairs, tmp_path):

@@ -19,6 +19,7 @@ RULES = [
     ("pn", {"warmup": 2, "alpha_fwd": 0.5, "alpha_bwd": 0.7}),
     ("pn", {"warmup": 0, "backward": "paper"}),
     ("pn", {"warmup": 1, "backward": "none"}),
+    ("layer_scale", {}),
 ]
 # As a share of the largest expected value.
 TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -174,6 +175,30 @@ def test_per_token_norms_follow_their_formulas(name, width, dtype, spread):
     expected = u / (u.square().mean(-1, keepdim=True) + 1e-5).sqrt()
     assert_close(layer(x, torch.zeros(3, 2, dtype=torch.bool)).double(), expected, rtol=0, atol=TOLERANCE[dtype])
     assert len(list(layer.parameters())) == {"ln": 2, "rms": 1, "ln_simple": 0}[name]
+
+
+FORMULAS = {
+    "none": lambda x, layer: x,
+    "scalenorm": lambda x, layer: layer.weight * x / x.square().sum(-1, keepdim=True).sqrt().clamp(min=1e-5),
+    "dyt": lambda x, layer: layer.weight * torch.tanh(layer.alpha * x) + layer.bias,
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@given(width=st.integers(2, 9), dtype=st.sampled_from(list(TOLERANCE)), spread=st.sampled_from([1e-7, 1, 1e4]))
+def test_the_other_norms_follow_their_formulas(name, width, dtype, spread):
+    torch.manual_seed(width)
+    layer = build_norm(name, width)
+    starts = {key: value.flatten()[0].item() for key, value in layer.named_parameters()}
+    assert starts == pytest.approx(
+        {"none": {}, "scalenorm": {"weight": width**0.5}, "dyt": {"alpha": 0.5, "weight": 1, "bias": 0}}[name]
+    )
+    for parameter in layer.parameters():
+        parameter.data += torch.rand_like(parameter)
+    x = (torch.randn(3, 2, width) * spread).to(dtype)
+    y = layer.to(dtype)(x).double()
+    expected = FORMULAS[name](x.double(), layer.double())
+    assert (y - expected).abs().max() <= TOLERANCE[dtype] * max(expected.abs().max(), 1)
 
 
 def test_nu_stays_finite_on_a_channel_that_is_seldom_used():

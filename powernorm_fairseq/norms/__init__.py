@@ -3,10 +3,13 @@
 from .attachment import attach
 from .batch import BatchNorm, RegularizedBatchNorm
 from .batch_axis import BatchAxisNorm
+from .controls import LayerScale, NoNorm
+from .dyt import DynamicTanh
 from .options import Option, Site
 from .per_token import LayerNorm, RMSNorm, SimpleLayerNorm
 from .power import PowerNorm, PowerNormV
 from .registry import NORMS, build_norm, register_norm
+from .scalenorm import ScaleNorm
 from .statistics import Backward, Moments, Update
 
 __all__ = [
@@ -14,13 +17,17 @@ __all__ = [
     "Backward",
     "BatchAxisNorm",
     "BatchNorm",
+    "DynamicTanh",
     "LayerNorm",
+    "LayerScale",
     "Moments",
+    "NoNorm",
     "Option",
     "PowerNorm",
     "PowerNormV",
     "RMSNorm",
     "RegularizedBatchNorm",
+    "ScaleNorm",
     "SimpleLayerNorm",
     "Site",
     "Update",
