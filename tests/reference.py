@@ -19,12 +19,14 @@ class Reference:
         penalty="l1_variance",
         mean_weight=0.1,
         spread_weight=0.01,
+        window=4,
+        alpha=0.9,
     ):
         vars(self).update(locals())
         self.weight, self.bias = weight.detach().double(), bias.detach().double()
         self.mean, self.nu = torch.zeros(2, len(weight), dtype=torch.float64)
         self.var, self.power = torch.ones(2, len(weight), dtype=torch.float64)
-        self.t = 0
+        self.t, self.qs, self.hs, self.r = 0, [], [], 1
 
     def layer_scale(self, x):
         if not self.groups:
@@ -44,11 +46,16 @@ class Reference:
         x, dy = x.detach().double().requires_grad_(), dy.double()
         self.t += 1
         u, g = self.layer_scale(x), self.weight * dy
-        rules = {"bn": self.centred, "rbn": self.centred, "layer_scale": lambda u, g: (u, (g * u).sum())}
+        rules = {
+            "bn": self.centred,
+            "rbn": self.centred,
+            "un": self.unified,
+            "layer_scale": lambda u, g: (u, (g * u).sum()),
+        }
         z, objective = rules.get(self.name, self.uncentred)(u, g)
         (dx,) = torch.autograd.grad(objective, x)
         z = z.detach()
-        return self.weight * z + self.bias, dx, (dy * z).sum(0), dy.sum(0)
+        return self.weight * z + self.bias, dx, self.r * (dy * z).sum(0), dy.sum(0)
 
     def centred(self, u, g):
         mean, var = u.mean(0), u.var(0, correction=0)
@@ -61,6 +68,20 @@ class Reference:
             spread = ((var + self.eps).sqrt() - (self.var + self.eps).sqrt()).square().sum()
         self.last_penalty = self.mean_weight * (mean - self.mean).square().sum() + self.spread_weight * spread
         return z, (g * z).sum() + (self.last_penalty if self.name == "rbn" else 0)
+
+    def unified(self, u, g):
+        on = self.t > self.window and self.t >= self.warmup
+        self.qs.append(u.detach().square().mean(0))
+        v = torch.stack(self.qs[-self.window :]).prod(0) ** (1 / self.window) if on else self.qs[-1]
+        s = (v + self.eps) ** -0.5
+        z = s * u.detach()
+        if self.t > max(1000, self.warmup):
+            self.r = ((v + self.eps) / (self.power + self.eps)).sqrt().clamp(0.2, 5)
+        self.hs.append(self.r * (g * z).mean(0))
+        h = torch.stack(self.hs[-self.window :]).mean(0) if on else self.hs[-1]
+        self.nu = self.alpha * self.nu + (1 - self.alpha) * h
+        self.power = self.alpha * self.power + (1 - self.alpha) * v
+        return z, (s * (self.r * g - self.nu * z) * u).sum()
 
     def uncentred(self, u, g):
         q = u.square().mean(0)

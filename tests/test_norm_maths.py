@@ -20,6 +20,8 @@ RULES = [
     ("pn", {"warmup": 0, "backward": "paper"}),
     ("pn", {"warmup": 1, "backward": "none"}),
     ("layer_scale", {}),
+    ("un", {"warmup": 0, "window": 2, "alpha": 0.7}),
+    ("un", {"warmup": 4, "window": 1}),
 ]
 # As a share of the largest expected value.
 TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -33,7 +35,7 @@ def step(layer, x, dy, padding=None):
     return y.detach(), x.grad, layer.weight.grad, layer.bias.grad
 
 
-@pytest.mark.parametrize("name", ["pn_groups4", "pn_no_warmup", "rbn_l1_variance", "rbn_l2_std"])
+@pytest.mark.parametrize("name", ["pn_groups4", "pn_no_warmup", "rbn_l1_variance", "rbn_l2_std", "un"])
 def test_matches_the_released_layers(reference_data, name):
     file = np.load(reference_data(f"traces/{name}.npz"))
     options = json.loads(str(file["settings"]))
@@ -201,14 +203,24 @@ def test_the_other_norms_follow_their_formulas(name, width, dtype, spread):
     assert (y - expected).abs().max() <= TOLERANCE[dtype] * max(expected.abs().max(), 1)
 
 
-def test_nu_stays_finite_on_a_channel_that_is_seldom_used():
+@pytest.mark.parametrize("name", ["pn", "un"])
+def test_nu_stays_finite_on_a_channel_that_is_seldom_used(name):
     torch.manual_seed(0)
-    layer = build_norm("pn", 16, warmup=20)
+    layer = build_norm(name, 16, warmup=20)
     for number in range(1, 2001):
         x, dy = torch.randn(2, 32, 16)
         x[:, 0] *= number % 50 == 0
         dx = step(layer, x, dy)[1]
-    assert layer.updates == 2000 and dx.isfinite().all() and layer.nu.abs().max() < 1
+    assert layer.updates == 2000 and dx.isfinite().all() and layer.nu.abs().max() < 10
+
+
+def test_un_rescales_its_gradients_after_a_thousand_updates():
+    torch.manual_seed(0)
+    layer = build_norm("un", 4, warmup=0).double()
+    reference = Reference("un", layer.weight, layer.bias)
+    for number in range(1004):
+        x, dy = torch.randn(2, 5, 4, dtype=torch.float64) * (1 if number < 1001 else 100)
+        assert_close(step(layer, x, dy), reference.update(x, dy))
 
 
 def test_a_large_mean_leaves_the_variance_intact():

@@ -16,12 +16,14 @@ from powernorm_fairseq.kernels import backends
 from powernorm_fairseq.kernels.linear import Linear
 from powernorm_fairseq.norms import NORMS, attach, build_norm
 
-BATCH_AXIS = ["bn", "rbn", "pn_v", "pn"]
+BATCH_AXIS = ["bn", "rbn", "pn_v", "pn", "un"]
 
 
 def network(name):
     torch.manual_seed(0)
-    options = {"warmup": 1, "groups": 2} if name.startswith("pn") else {}
+    options = (
+        {"warmup": 1, "groups": 2} if name.startswith("pn") else {"warmup": 1, "window": 2} if name == "un" else {}
+    )
     return nn.Sequential(nn.Linear(8, 8), build_norm(name, 8, **options), nn.Linear(8, 2))
 
 
@@ -138,7 +140,7 @@ def fit_with_scaler(name, scale, overflow_at=None, fused=False):
     return model.state_dict()
 
 
-@pytest.mark.parametrize("name", ["pn", "rbn"])
+@pytest.mark.parametrize("name", ["pn", "rbn", "un"])
 @pytest.mark.parametrize("fused", [False, True])
 def test_attach_handles_accumulation_loss_scale_and_overflow(name, fused):
     plain = fit_with_scaler(name, 1.0)

@@ -14,6 +14,7 @@ STATE = {
     "rbn": "is_rbn_groups0 running_mean running_var",
     "pn_v": "is_pn_v_groups1 running_power",
     "pn": "is_pn_groups1 running_power nu",
+    "un": "is_un_groups0 running_power nu past_power past_h",
 }
 
 

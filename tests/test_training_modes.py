@@ -1,5 +1,7 @@
 """Through fairseq's real trainer, with dropout off unless a test says otherwise."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -19,11 +21,16 @@ from drivers import (
 )
 from fairseq import checkpoint_utils, metrics
 
-# Between them, every rule. The penalty is made strong enough to matter.
-PN_RBN = f"{TRANSLATION} --encoder-norm pn --decoder-norm rbn --norm-warmup 2 --norm-mean-weight 20"
-MIXED = f"{PN_RBN} --encoder-ffn-norm bn --decoder-ffn-norm pn_v"
-MIXED += " --activation-fn gelu --norm-penalty l2_std"  # smooth, so that rounding errors stay small
 FP16 = "--fp16 --fp16-no-flatten-grads"
+
+
+@pytest.fixture(params=["pn", "un"])
+def mixed(request):
+    """Flags for models with two and with four rules. The penalty is made strong enough to matter."""
+    two = f"{TRANSLATION} --encoder-norm {request.param} --decoder-norm rbn --norm-warmup 2 --norm-window 2"
+    two += " --norm-mean-weight 20"
+    smooth = "--activation-fn gelu --norm-penalty l2_std"  # so that rounding errors stay small
+    return SimpleNamespace(two=two, four=f"{two} --encoder-ffn-norm bn --decoder-ffn-norm pn_v {smooth}")
 
 
 def padded(batch, extra):
@@ -37,15 +44,15 @@ def padded(batch, extra):
 
 
 @pytest.mark.parametrize("flags", ["--layernorm-embedding", "--placement post --criterion fused_cross_entropy"])
-def test_extra_padding_changes_no_weight(pairs, flags):
-    trainer, batches = make_trainer(pairs, f"{MIXED} {flags}")
+def test_extra_padding_changes_no_weight(pairs, flags, mixed):
+    trainer, batches = make_trainer(pairs, f"{mixed.four} {flags}")
     for batch in batches[:4]:
         trainer.train_step([padded(batch, 5)])
-    assert_same(state(trainer), state(train(pairs, f"{MIXED} {flags}")), 2e-5)
+    assert_same(state(trainer), state(train(pairs, f"{mixed.four} {flags}")), 2e-5)
 
 
-def test_recomputation_changes_nothing(pairs):
-    flags = f"{MIXED} --dropout 0.1 --attention-dropout 0.1"
+def test_recomputation_changes_nothing(pairs, mixed):
+    flags = f"{mixed.four} --dropout 0.1 --attention-dropout 0.1"
     assert_same(state(train(pairs, f"{flags} --checkpoint-activations")), state(train(pairs, flags)))
 
 
@@ -53,10 +60,10 @@ def test_recomputation_changes_nothing(pairs):
     "flags",
     [FP16, "--memory-efficient-fp16 --optimizer fused_adam --lr 0.001", f"{FP16} --criterion fused_cross_entropy"],
 )
-def test_the_loss_scale_changes_neither_nu_nor_the_rbn_gradient(pairs, flags):
+def test_the_loss_scale_changes_neither_nu_nor_the_rbn_gradient(pairs, flags, mixed):
     def outcome(scale, more=""):
         trainer, batches = make_trainer(
-            pairs, f"{PN_RBN} {flags} --norm-mean-weight 2 --fp16-init-scale {scale} --batch-size 1 {more}"
+            pairs, f"{mixed.two} {flags} --norm-mean-weight 2 --fp16-init-scale {scale} --batch-size 1 {more}"
         )
         trainer.train_step(batches[:1])
         assert trainer.get_num_updates() == 1
@@ -71,9 +78,9 @@ def test_the_loss_scale_changes_neither_nu_nor_the_rbn_gradient(pairs, flags):
     assert (outcome(1, "--norm-mean-weight 0")[1] - gradient).norm() > 0.2  # the penalty is in it
 
 
-def test_an_fp16_overflow_leaves_no_trace(pairs, monkeypatch):
+def test_an_fp16_overflow_leaves_no_trace(pairs, monkeypatch, mixed):
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)  # fairseq calls it, even on a CPU
-    trainer, batches = make_trainer(pairs, f"{MIXED} {FP16} --fp16-init-scale 8")
+    trainer, batches = make_trainer(pairs, f"{mixed.four} {FP16} --fp16-init-scale 8")
     before = state(trainer)
     weight = trainer.get_model().decoder.output_projection.weight
     hook = weight.register_hook(lambda grad: grad * torch.inf)  # the norms' own sums stay finite
@@ -82,36 +89,36 @@ def test_an_fp16_overflow_leaves_no_trace(pairs, monkeypatch):
     assert_same(state(trainer), before)
     hook.remove()
     trainer.train_step([batches[0]])
-    assert_same(state(trainer), state(train(pairs, f"{MIXED} {FP16} --fp16-init-scale 4", updates=1)))
+    assert_same(state(trainer), state(train(pairs, f"{mixed.four} {FP16} --fp16-init-scale 4", updates=1)))
 
 
-def test_an_amp_overflow_leaves_no_trace(pairs, monkeypatch):
+def test_an_amp_overflow_leaves_no_trace(pairs, monkeypatch, mixed):
     # fairseq asks for CUDA's scaler, which does nothing on a CPU.
     monkeypatch.setattr(torch.cuda.amp, "GradScaler", lambda **options: torch.amp.GradScaler("cpu", **options))
-    trainer, batches = make_trainer(pairs, f"{MIXED} --amp --fp16-init-scale 1024")
+    trainer, batches = make_trainer(pairs, f"{mixed.four} --amp --fp16-init-scale 1024")
     factors = iter([1, torch.inf, 1, 1, 1])
     trainer.get_model().decoder.output_projection.weight.register_hook(lambda grad: grad * next(factors))
     for batch in batches[:4]:
         trainer.train_step([batch])
     assert trainer.optimizer.scaler.get_scale() == 512
-    assert_same(state(trainer), state(train(pairs, MIXED)), 1e-5)
+    assert_same(state(trainer), state(train(pairs, mixed.four)), 1e-5)
 
 
-def test_running_out_of_memory_leaves_no_trace(pairs):
+def test_running_out_of_memory_leaves_no_trace(pairs, mixed):
     def fail(grad):
         raise RuntimeError("CUDA out of memory")
 
-    trainer, batches = make_trainer(pairs, MIXED)
+    trainer, batches = make_trainer(pairs, mixed.four)
     trainer._log_oom = lambda error: None  # it asks CUDA for a report
     hook = trainer.get_model().encoder.embed_tokens.weight.register_hook(fail)  # once every norm has done its part
     assert trainer.train_step([batches[1]]) is None
     hook.remove()
     trainer.train_step([batches[0]])
-    assert_same(state(trainer), state(train(pairs, MIXED, updates=1)))
+    assert_same(state(trainer), state(train(pairs, mixed.four, updates=1)))
 
 
-def test_a_dummy_batch_gives_no_gradient_and_no_statistics(pairs):
-    trainer = train(pairs, MIXED)
+def test_a_dummy_batch_gives_no_gradient_and_no_statistics(pairs, mixed):
+    trainer = train(pairs, mixed.four)
     before = state(trainer)
     assert before["encoder.layer_norm.nu"].all()
     trainer.task.reduce_metrics = lambda *_: None  # which would divide by its size, zero
@@ -136,13 +143,15 @@ def test_past_warm_up_the_papers_backward_ignores_how_a_batch_is_split(pairs):
 
 
 @pytest.mark.parametrize("mode", ["autocast", "common.bf16"])
-def test_bf16_follows_fp32(pairs, mode):
-    cfg = configuration(pairs, f"{MIXED} --criterion fused_cross_entropy" + " --autocast bf16" * (mode == "autocast"))
+def test_bf16_follows_fp32(pairs, mode, mixed):
+    cfg = configuration(
+        pairs, f"{mixed.four} --criterion fused_cross_entropy" + " --autocast bf16" * (mode == "autocast")
+    )
     cfg.common.bf16 = mode == "common.bf16"
     trainer, batches = make_trainer(pairs, "", cfg=cfg)
     for batch in batches[:4]:
         trainer.train_step([batch])
-    exact = running_state(train(pairs, MIXED))
+    exact = running_state(train(pairs, mixed.four))
     assert_same(running_state(trainer), exact, 0.05)
     assert not torch.equal(running_state(trainer)["encoder.layer_norm.nu"], exact["encoder.layer_norm.nu"])
 
@@ -154,8 +163,8 @@ def test_an_adaptive_softmax_trains_in_bf16(text, tied):
     assert_same(in_bf16, exact, 0.05)
 
 
-def test_a_dropped_layer_keeps_its_state(pairs):
-    trainer = train(pairs, f"{MIXED} --encoder-layerdrop 0.5 --optimizer fused_adam --lr 0.001", updates=8)
+def test_a_dropped_layer_keeps_its_state(pairs, mixed):
+    trainer = train(pairs, f"{mixed.four} --encoder-layerdrop 0.5 --optimizer fused_adam --lr 0.001", updates=8)
     encoder = trainer.get_model().encoder
     assert encoder.layer_norm.updates == 8
     for layer in encoder.layers:
@@ -173,17 +182,17 @@ def test_the_penalty_is_logged_apart_from_the_loss(pairs):
     assert rbn["loss"] == bn["loss"] and rbn["rbn_penalty"] > 0 and "rbn_penalty" not in bn
 
 
-def test_ema_weights_load_with_all_their_norms(pairs, tmp_path):
-    trainer = train(pairs, f"{MIXED} --store-ema --ema-decay 0")
+def test_ema_weights_load_with_all_their_norms(pairs, tmp_path, mixed):
+    trainer = train(pairs, f"{mixed.four} --store-ema --ema-decay 0")
     averaged = checkpoint_utils.load_ema_from_checkpoint(save(trainer, tmp_path / "model.pt"))["model"]
-    fresh, _ = make_trainer(pairs, MIXED)
+    fresh, _ = make_trainer(pairs, mixed.four)
     fresh.get_model().load_state_dict({key: value for key, value in averaged.items() if "version" not in key})
     assert_same(state(fresh), state(trainer))
 
 
-def test_fine_tuning_goes_on_from_the_running_state(pairs, tmp_path):
-    trainer = train(pairs, MIXED)
-    tuned, batches = make_trainer(pairs, MIXED)
+def test_fine_tuning_goes_on_from_the_running_state(pairs, tmp_path, mixed):
+    trainer = train(pairs, mixed.four)
+    tuned, batches = make_trainer(pairs, mixed.four)
     tuned.load_checkpoint(save(trainer, tmp_path / "model.pt"), reset_optimizer=True)
     assert tuned.get_num_updates() == 0
     for each in (trainer, tuned):  # plain SGD has no state to lose, so a second warm-up would show
@@ -196,8 +205,8 @@ def batches_in_an_epoch(pairs, flags):
 
 
 @pytest.mark.parametrize(("sentences", "odd"), [(25, False), (30, True)])
-def test_two_processes_equal_update_freq_two(pairs, tmp_path, sentences, odd):
-    flags = f"{MIXED} --max-tokens 4000 --batch-size {sentences} --required-batch-size-multiple 1 --max-epoch 2"
+def test_two_processes_equal_update_freq_two(pairs, tmp_path, sentences, odd, mixed):
+    flags = f"{mixed.four} --max-tokens 4000 --batch-size {sentences} --required-batch-size-multiple 1 --max-epoch 2"
     assert batches_in_an_epoch(pairs, flags) % 2 == odd
     fairseq("train", pairs, f"{flags} --update-freq 2 --save-dir {tmp_path}/one")
     for stop in (1, 2):  # resuming on the way
@@ -206,8 +215,8 @@ def test_two_processes_equal_update_freq_two(pairs, tmp_path, sentences, odd):
     assert_same(saved_weights(tmp_path / "two"), saved_weights(tmp_path / "one"), 2e-5)
 
 
-def test_synchronised_statistics_equal_one_large_batch(pairs, tmp_path):
-    flags = f"{MIXED} --max-tokens 40000 --required-batch-size-multiple 1 --max-epoch 3 --no-epoch-checkpoints"
+def test_synchronised_statistics_equal_one_large_batch(pairs, tmp_path, mixed):
+    flags = f"{mixed.four} --max-tokens 40000 --required-batch-size-multiple 1 --max-epoch 3 --no-epoch-checkpoints"
     fairseq("train", pairs, f"{flags} --batch-size 150 --save-dir {tmp_path}/one")
     train_on_two_processes(pairs, f"{flags} --batch-size 90 --norm-sync --save-dir {tmp_path}/two")
     train_on_two_processes(pairs, f"{flags} --batch-size 150 --norm-sync --save-dir {tmp_path}/dummy")
@@ -215,9 +224,10 @@ def test_synchronised_statistics_equal_one_large_batch(pairs, tmp_path):
         assert_same(saved_weights(tmp_path / folder), saved_weights(tmp_path / "one"), 5e-5)
 
 
-def test_a_resumed_run_equals_an_uninterrupted_one(text, tmp_path):
+@pytest.mark.parametrize("norm", ["pn", "un"])
+def test_a_resumed_run_equals_an_uninterrupted_one(text, tmp_path, norm):
     # Wide enough for the compiled dropout and norms.
-    flags = f"{LM} --decoder-embed-dim 128 --decoder-input-dim 128 --decoder-output-dim 128"
+    flags = f"{LM} --norm {norm} --decoder-embed-dim 128 --decoder-input-dim 128 --decoder-output-dim 128"
     flags += " --decoder-ffn-embed-dim 1024 --dropout 0.1 --activation-dropout 0.1"
     flags += " --norm-warmup 2 --optimizer fused_adam --lr 0.001 --criterion fused_cross_entropy --max-tokens 640"
     assert 3 < batches_in_an_epoch(text, flags) < 7

@@ -11,6 +11,7 @@ from .power import PowerNorm, PowerNormV
 from .registry import NORMS, build_norm, register_norm
 from .scalenorm import ScaleNorm
 from .statistics import Backward, Moments, Update
+from .unified import UnifiedNorm
 
 __all__ = [
     "NORMS",
@@ -30,6 +31,7 @@ __all__ = [
     "ScaleNorm",
     "SimpleLayerNorm",
     "Site",
+    "UnifiedNorm",
     "Update",
     "attach",
     "build_norm",
