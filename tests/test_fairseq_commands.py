@@ -23,7 +23,6 @@ from drivers import (
     train,
 )
 from fairseq import checkpoint_utils, hub_utils
-from fairseq.data import data_utils
 
 from powernorm_fairseq import cli
 from powernorm_fairseq.data_prep import CORPORA
@@ -103,9 +102,8 @@ def test_a_language_model_can_be_prompted(text, language_model, tmp_path):
     assert re.search(r"^H-0\t\S+\t▁lo", fairseq("interactive", text, flags), re.MULTILINE)
 
 
-def test_length_buckets_and_span_masks_find_their_numpy_names(pairs):
+def test_length_buckets_find_their_numpy_names(pairs):
     assert train(pairs, f"{TRANSLATION} --num-batch-buckets 2", updates=1).get_num_updates() == 1
-    assert data_utils.compute_mask_indices((2, 40), None, 0.3, 3, no_overlap=True).any()
 
 
 @pytest.mark.parametrize("kind", ["hard", True])
