@@ -19,6 +19,6 @@ model:
   adaptive_softmax_cutoff: "2000,10000"
   adaptive_softmax_factor: 1
 criterion:
-  _name: adaptive_loss
+  _name: fused_cross_entropy
 optimization:
   max_update: 20000

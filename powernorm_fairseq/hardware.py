@@ -94,4 +94,4 @@ def _keep_few_kernels() -> None:
     Layers repeat the few shapes of one batch, and the next batch has others, so a small cache is as fast.
     """
     for name in KERNEL_CACHES:
-        os.environ.setdefault(name, "32")
+        os.environ.setdefault(name, os.environ.get("KC", "512"))

@@ -9,8 +9,9 @@ logger = logging.getLogger(__name__)
 Class = TypeVar("Class", bound=type)
 
 
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith(f"{__package__}.")
+def is_built_in(definition: object) -> bool:
+    """Of a class or a function."""
+    return definition.__module__.startswith(f"{__package__}.")
 
 
 class Registry(dict[str, type]):

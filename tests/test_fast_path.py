@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from drivers import DECODER, LM, TRANSLATION, assert_same, configuration, make_trainer, state, train
+from drivers import LM, TRANSLATION, assert_same, configuration, make_trainer, state, train
 from fairseq import optim, search
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from fairseq.data import Dictionary
@@ -82,7 +82,7 @@ def test_the_chunked_loss_is_fairseqs(tokens, words, smoothing):
     target = torch.randint(words, (tokens,))
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(projected_loss.CHUNK_LOGITS, "cpu", 1)
-        ours = projected_loss.projected_loss(features, weight, target, 1, smoothing)
+        ours = projected_loss.projected_loss(features, weight, target, target.ne(1), smoothing)
     theirs = label_smoothed_nll_loss((features @ weight.t()).log_softmax(1), target, smoothing, ignore_index=1)
     assert_close(ours, theirs)
     assert_close(*(torch.autograd.grad(3 * loss, [features, weight]) for loss, _ in (ours, theirs)))
@@ -91,16 +91,21 @@ def test_the_chunked_loss_is_fairseqs(tokens, words, smoothing):
 def test_the_loss_never_holds_tokens_by_vocabulary():
     features, weight = torch.randn(4000, 4, requires_grad=True), torch.randn(8000, 4, requires_grad=True)
     with torch.profiler.profile(profile_memory=True) as profile:
-        projected_loss.projected_loss(features, weight, torch.randint(8000, (4000,)), 1, 0.1)[0].backward()
+        projected_loss.projected_loss(features, weight, torch.randint(8000, (4000,)), torch.ones(4000).bool(), 0.1)[
+            0
+        ].backward()
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 4000 * 8000 * 4 / 7
 
 
-def test_an_adaptive_softmax_is_sent_to_its_own_loss(text):
-    trainer, batches = make_trainer(
-        text, f"{LM} {DECODER} --adaptive-softmax-cutoff 50 --criterion fused_cross_entropy"
-    )
-    with pytest.raises(ValueError, match="adaptive_loss"):
-        trainer.criterion(trainer.model, batches[0])
+@pytest.mark.parametrize("flags", ["", "--share-decoder-input-output-embed"])
+def test_the_adaptive_loss_is_that_of_the_models_own_probabilities(text, flags):
+    flags += " --adaptive-softmax-cutoff 30,60 --criterion fused_cross_entropy --sample-break-mode eos"
+    trainer, (batch, *_) = make_trainer(text, f"{LM} --norm ln --tokens-per-sample 99 {flags}")
+    batch["target"][0, :2] = torch.tensor([31, 61])  # which fairseq's adaptive_loss takes for padding
+    model, real = trainer.get_model(), batch["target"].ne(1)
+    lprobs = model.get_normalized_probs(model(**batch["net_input"]), True, batch)
+    losses = trainer.criterion(model, batch)[0], -lprobs.gather(2, batch["target"][:, :, None])[real].sum()
+    assert_same(*([loss, *torch.autograd.grad(loss, list(model.parameters()))] for loss in losses), 1e-3)
 
 
 @given(beams=st.integers(1, 5), words=st.integers(600, 1500), step=st.integers(0, 2))

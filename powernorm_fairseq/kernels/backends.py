@@ -55,6 +55,19 @@ def cpu_loops(module: str, x: Tensor, training: bool) -> ModuleType | None:
     return numba_module(module) if x.is_cpu and worth_compiling(x, training) else None
 
 
+def own_loops(module: str, x: Tensor, training: bool) -> ModuleType | None:
+    """The same for a module of this folder, which takes float32 and bf16."""
+    fits = x.dtype in (torch.float32, torch.bfloat16)
+    half = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.float16
+    return cpu_loops(f"{__package__}.{module}", x, training) if fits and not half else None
+
+
+def search_loops(module: str, weight: Tensor) -> ModuleType | None:
+    """Search takes many small steps, so one of the model's matrices decides, and not the size of an input."""
+    plain = weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled()
+    return own_loops(module, weight, training=False) if plain else None
+
+
 class FusedOnGpu:
     """A function that `torch.compile` fuses into a few GPU kernels, with only the number of tokens left variable."""
 

@@ -11,6 +11,10 @@ Array = NDArray[Any]
 
 # Reordering lets sums be vectorized. The other fast-math flags assume no NaN, and would hide an overflow.
 FAST_MATH = {"reassoc", "contract"}
+FLAT_DTYPES = (torch.float32, torch.bfloat16)
+
+# For a function that loops call.
+helper = numba.njit(fastmath=FAST_MATH, error_model="numpy")
 
 
 def as_array(tensor: torch.Tensor) -> Array:
@@ -18,6 +22,12 @@ def as_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype != torch.float32 or not tensor.is_contiguous():
         tensor = tensor.float().contiguous()
     return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
+def as_flat(tensor: torch.Tensor) -> Array:
+    """The memory of a contiguous tensor, for `simd` to read and write. NumPy has no bf16, so that is uint16."""
+    flat = tensor.detach().view(-1)
+    return (flat.view(torch.uint16) if flat.dtype == torch.bfloat16 else flat).numpy()
 
 
 def kernel(loop: Callable[..., None]) -> Callable[..., None]:

@@ -17,6 +17,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def usual_rows(rows: int) -> int:
+    """The next of a few sizes. oneDNN compiles a kernel for each new shape, which takes as long as a small product."""
+    return rows + -rows % (8 if rows <= 64 else 32)
+
+
 def weight_gradient(dy: Tensor, x: Tensor) -> Tensor:
     """dy [N, O]ᵀ · x [N, I]: [O, I]."""
     if not uses_onednn(x):

@@ -1,6 +1,6 @@
 """Multi-head attention. B is the batch, T the queries, S the keys, C the width, H the heads and D = C/H."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -38,7 +38,7 @@ class Attention(nn.Module):
     ) -> None:
         super().__init__()
         key_width = key_width or width
-        self.heads, self.head_width = heads, width // heads
+        self.width, self.heads, self.head_width = width, heads, width // heads
         self.k_proj, self.v_proj = Linear(key_width, width), Linear(key_width, width)
         self.q_proj, self.out_proj = Linear(width, width), Linear(width, width)
         self.dropout = Dropout(dropout)
@@ -57,14 +57,30 @@ class Attention(nn.Module):
             return Packed(names, projections[0].weight, projections[0].bias)
         return Packed(names, torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections]))
 
+    def projected(self, x: Tensor, packed: Packed) -> Tensor:
+        """x: [..., C]. Returns the packed projections side by side: [..., count·C]."""
+        whole = linear(x, packed.weight, packed.bias)
+        if self.norms is None:
+            return whole
+        named = zip(packed.names, whole.split(self.width, -1), strict=True)
+        return torch.cat([self.norms[n](part).to(part.dtype) if n in self.norms else part for n, part in named], -1)
+
     def project(self, x: Tensor, packed: Packed) -> list[Tensor]:
         """x: [B, T, C]. Returns [B, H, T, D] for each packed projection."""
-        whole, count = linear(x, packed.weight, packed.bias), len(packed.names)  # [B, T, count·C]
-        parts = [whole] if count == 1 else list(whole.unflatten(-1, (count, -1)).unbind(2))  # unbind's backward copies
-        if self.norms is not None:
-            named = zip(packed.names, parts, strict=True)
-            parts = [self.norms[name](part).to(part.dtype) if name in self.norms else part for name, part in named]
-        return [part.unflatten(-1, (self.heads, self.head_width)).transpose(1, 2) for part in parts]
+        parts = self.projected(x, packed).unflatten(-1, (-1, self.heads, self.head_width))  # [B, T, count, H, D]
+        if parts.shape[2] == 1:
+            return [parts.squeeze(2).transpose(1, 2)]  # unbind's backward would copy
+        return [part.transpose(1, 2) for part in parts.unbind(2)]
+
+    def attend_packed(self, x: Tensor, source: Tensor | None, starts: Any, key_starts: Any, causal: bool) -> Tensor:
+        """On sentences that lie end to end. x and the unprojected result: [1, N, C]. source: [1, M, C]."""
+        from ..kernels import cpu_attention, cpu_dropout  # a batch is packed only where these can be imported
+
+        queries = self.projected(x.squeeze(0), self.pack("qkv" if source is None else "q"))
+        memory = None if source is None else self.projected(source.squeeze(0), self.pack("kv"))
+        mask = cpu_dropout.mask(self.dropout.rate, self.dropout.seed())
+        plan = cpu_attention.Plan(starts, key_starts, self.width, self.heads, causal, mask)
+        return cpu_attention.attend(queries, memory, plan)[None]
 
     def weights(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
         """[B, H, T, S]"""

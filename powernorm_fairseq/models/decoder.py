@@ -9,18 +9,20 @@ from fairseq.models import FairseqIncrementalDecoder
 from fairseq.modules import AdaptiveInput, AdaptiveSoftmax
 from torch import Tensor, nn
 
+from ..kernels.backends import search_loops
 from ..kernels.linear import Linear
 from .attention import attention_bias
 from .beam_cache import BeamCache
 from .config import LanguageModelConfig, Stack
 from .layer import Context
+from .row_cache import RowCache
 from .stack import LayerStack, embedding, hide_padding, unless_empty
 
 EncoderOut = dict[str, list[Tensor]]
 
 
 class Decoder(LayerStack, FairseqIncrementalDecoder):
-    get_incremental_state: Callable[..., BeamCache | None]  # fairseq adds these two by a decorator
+    get_incremental_state: Callable[..., BeamCache | RowCache | None]  # fairseq adds these two by a decorator
     set_incremental_state: Callable[..., Any]
 
     def __init__(
@@ -46,6 +48,9 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
         if cutoffs:
             inputs = embed_tokens if tied else None
             self.adaptive_softmax = AdaptiveSoftmax(words, width, cutoffs, 0.0, factor, adaptive_inputs=inputs)
+            for name, buffer in self.named_buffers():
+                if name.endswith("_float_tensor"):  # fairseq leaves whatever was in memory, and stores it
+                    buffer.zero_()
         else:
             self.output_projection = Linear(width, words, bias=False)
             if tied:
@@ -74,6 +79,9 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
         """prev_output_tokens: [B, T]. Returns [B, T, C], or during search the last position's [B, 1, C]."""
         if incremental_state is None:
             x, padding = self.embed(prev_output_tokens)
+            if self.packs(x) and not self.wants_alignment:
+                source = _source(encoder_out, *encoder_out["rows"]) if encoder_out else ()
+                return self.transform_packed(x, padding, *source), {"attn": None}
             context = self._whole_context(x, padding, encoder_out)
         else:
             x, padding = self.embed(prev_output_tokens, start=prev_output_tokens.shape[1] - 1)
@@ -99,9 +107,22 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
         bias = attention_bias(hidden if padding is None else hidden | padding[:, None, None], x)
         if encoder_out is None:
             return Context(padding, bias)
-        return Context(padding, bias, *_source(encoder_out, *encoder_out["rows"]))
+        source, source_padding = _source(encoder_out, *encoder_out["rows"])
+        return Context(padding, bias, source, hide_padding(source_padding, source))
 
-    def _new_cache(self, x: Tensor, encoder_out: EncoderOut | None) -> BeamCache:
+    def _new_cache(self, x: Tensor, encoder_out: EncoderOut | None) -> BeamCache | RowCache:
+        first: Any = self.layers[0]
+        loops = search_loops("cpu_attention", first.self_attn.q_proj.weight)
+        if loops is None or self.wants_alignment or first.self_attn.dropout.rate:
+            return self._new_beam_cache(x, encoder_out)
+        cache = RowCache(loops, len(x))
+        if encoder_out is not None:
+            attentions: list[Any] = [layer.encoder_attn for layer in self.layers]
+            sentences = encoder_out["rows"][0] if encoder_out["rows"] else torch.arange(len(x))
+            cache.read_source(attentions, _source(encoder_out)[0], encoder_out["encoder_padding_mask"][0], sentences)
+        return cache
+
+    def _new_beam_cache(self, x: Tensor, encoder_out: EncoderOut | None) -> BeamCache:
         if encoder_out is None:
             return BeamCache(len(x), 1, x)
         # Beam search starts by repeating each sentence K times. Any other order is taken as beams of one.
@@ -110,7 +131,8 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
         if not torch.equal(rows, rows[::beams].repeat_interleave(beams)):
             beams = 1
         cache = BeamCache(len(rows) // beams, beams, x)
-        source, cache.source_bias = _source(encoder_out, rows[::beams])
+        source, padding = _source(encoder_out, rows[::beams])
+        cache.source_bias = hide_padding(padding, source)
         for layer in self.layers:
             attention: Any = layer.encoder_attn
             cache.source[attention] = [part.contiguous() for part in attention.project(source, attention.pack("kv"))]
@@ -118,11 +140,11 @@ class Decoder(LayerStack, FairseqIncrementalDecoder):
 
 
 def _source(encoder_out: EncoderOut, rows: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-    """The encoder's output [B, S, C] and its attention bias, for the given sentences."""
+    """The encoder's output [B, S, C] and its padding mask, for the given sentences."""
     source, padding = encoder_out["encoder_out"][0].transpose(0, 1), encoder_out["encoder_padding_mask"][0]
     if rows is not None:
         source, padding = source[rows], padding[rows]
-    return source, hide_padding(unless_empty(padding), source)
+    return source, unless_empty(padding)
 
 
 def usable_cutoffs(text: str | None, words: int) -> list[int]:

@@ -22,11 +22,14 @@ class Dropout(FairseqDropout):
         """The rate that applies now."""
         return self.p if self.training or self.apply_during_inference else 0.0
 
+    def seed(self) -> int:
+        """For one mask. It comes from PyTorch's generator, so seeding, resuming and recomputation all repeat it."""
+        return int(torch.randint(2**62, ())) if self.rate else 0
+
     def forward(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
         """residual + dropout(x). With `overwrite` it may take x's memory, so nothing else may need x."""
         if self.rate and (loop := cpu_loops(f"{kernels.__name__}.cpu_dropout", x, training=True)):
-            # The seed comes from PyTorch's generator, so seeding, resuming and recomputation all repeat the mask.
-            return _SeededDropout.apply(loop.dropout, x, residual, self.p, int(torch.randint(2**62, ())), overwrite)
+            return _SeededDropout.apply(loop.dropout, x, residual, self.p, self.seed(), overwrite)
         x = F.dropout(x, self.p) if self.rate else x
         return x if residual is None else residual + x
 
@@ -38,9 +41,10 @@ class _SeededDropout(torch.autograd.Function):
     def forward(
         ctx: Any, loop: Any, x: Tensor, residual: Tensor | None, p: float, seed: int, overwrite: bool
     ) -> Tensor:  # type: ignore[override]
-        ctx.loop, ctx.p, ctx.seed = loop, p, seed
-        return loop(x, residual, p, seed, overwrite)
+        ctx.loop, ctx.p, ctx.seed, ctx.dtype = loop, p, seed, x.dtype
+        return loop(x, residual, p, seed, (x if residual is None else residual).dtype, overwrite)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return None, ctx.loop(dy, None, ctx.p, ctx.seed), dy if ctx.needs_input_grad[2] else None, None, None, None
+        dx = ctx.loop(dy, None, ctx.p, ctx.seed, ctx.dtype, False)
+        return None, dx, dy if ctx.needs_input_grad[2] else None, None, None, None

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from ..kernels.linear import Linear
 from .base import NormComparisonModel
 from .config import LabellerConfig, Stack, read_stack
-from .layer import Context
-from .stack import LayerStack, embedding, hide_padding
+from .stack import LayerStack, embedding
 
 
 class FeatureEncoder(LayerStack):
@@ -36,8 +35,7 @@ class FeatureEncoder(LayerStack):
         words = self.embed_tokens(features).sum(2)  # zero at padding, so padding is no neighbour
         if self.neighbours is not None:
             words = words + self.neighbours(words.mT).mT
-        x, padding = self.add_positions(words, tokens)
-        return self.transform(x, Context(padding, hide_padding(padding, x)))
+        return self.encode(*self.add_positions(words, tokens))
 
 
 class Labeller(NormComparisonModel):

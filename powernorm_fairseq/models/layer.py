@@ -12,6 +12,7 @@ from .beam_cache import BeamCache
 from .config import SharedOptions
 from .dropout import Dropout
 from .placements import SubLayer
+from .row_cache import RowCache
 from .sites import Sites
 
 # Each sub-layer's role, and how fairseq's name for its norm begins.
@@ -25,15 +26,18 @@ class Context(NamedTuple):
     bias: Tensor | None  # of self-attention: [B or 1, 1, T or 1, T]
     source: Tensor | None = None  # the encoder's output: [B, S, C]
     source_bias: Tensor | None = None  # [B, 1, 1, S]
-    cache: BeamCache | None = None  # during search it replaces the three above, and T = 1
+    cache: BeamCache | RowCache | None = None  # during search it replaces the three above, and T = 1
     alignments: list[Tensor] | None = None  # if given, each layer appends its attention to the source: [B, T, S]
+    # In a packed batch B = 1, and these take the place of the biases: each sentence's first row, as in `Packing`.
+    starts: Any = None
+    source_starts: Any = None
 
 
 class Layer(nn.Module):
     def __init__(self, cfg: SharedOptions, sites: Sites, depth: int, source_width: int | None) -> None:
         super().__init__()
         stack, surround = sites.stack, partial(self._surround, sites, depth)
-        self.attends_source = source_width is not None
+        self.attends_source, self.causal = source_width is not None, stack.side == "decoder"
         self.self_attn = Attention(stack.width, stack.heads, cfg.attention_dropout, qk_norm=cfg.qk_norm)
         surround("self_attn", stack.norm, [self.self_attn.v_proj, self.self_attn.out_proj])
         if self.attends_source:
@@ -72,16 +76,21 @@ class Layer(nn.Module):
         attention = self.self_attn
         if context.cache:
             return attention.out_proj(context.cache.attend_history(attention, x))
+        if (starts := context.starts) is not None:
+            return attention.out_proj(attention.attend_packed(x, None, starts, starts, self.causal))
         q, k, v = attention.project(x, attention.pack("qkv"))
         return attention.out_proj(attention.attend(q, k, v, context.bias))
 
     def _attend_source(self, x: Tensor, context: Context) -> Tensor:
         attention = self.encoder_attn
         if context.cache:
-            if context.alignments is not None:
+            if context.alignments is not None and isinstance(context.cache, BeamCache):
                 context.alignments.append(context.cache.alignment(attention, x))
             return attention.out_proj(context.cache.attend_source(attention, x))
         assert context.source is not None
+        if context.starts is not None:
+            mixed = attention.attend_packed(x, context.source, context.starts, context.source_starts, False)
+            return attention.out_proj(mixed)
         (q,) = attention.project(x, attention.pack("q"))
         k, v = attention.project(context.source, attention.pack("kv"))
         if context.alignments is not None:

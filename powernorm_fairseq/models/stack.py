@@ -10,11 +10,15 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
+from ..kernels.backends import own_loops
+from ..norms.registry import sited_norms
 from ..norms.signature import mark
+from ..registry import is_built_in
 from .attention import attention_bias
 from .config import SharedOptions, Stack
 from .dropout import Dropout
 from .layer import Context, Layer
+from .packing import Packing
 from .sites import Sites
 
 # Not cuDNN's attention, which builds a plan for every new shape, and nearly every batch has a new shape.
@@ -79,6 +83,9 @@ class LayerStack(nn.Module):
         self.layer_norm = sites.norm(stack.final_norm, "final", depths.stop) if sites.placement.final_norm else None
         if "in_fairseq" not in vars(sites.placement):  # its checkpoints must not pass for another placement's
             mark(self, f"placement_{cfg.placement}")
+        # A user's own `forward` may rely on the layout [B, T, C].
+        classes = {sites.placement, *map(type, sited_norms(self).values())}
+        self.can_pack = all(is_built_in(cls.forward) for cls in classes)
 
     def embed(self, tokens: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
         """tokens: [B, T]. Returns the input [B, T − start, C] and its padding mask."""
@@ -93,6 +100,26 @@ class LayerStack(nn.Module):
         if self.layernorm_embedding is not None:
             x = self.layernorm_embedding(x, padding)
         return self.dropout(x), padding
+
+    def packs(self, x: Tensor) -> bool:
+        return self.can_pack and own_loops("cpu_attention", x, self.training) is not None
+
+    def encode(self, x: Tensor, padding: Tensor | None) -> Tensor:
+        """For a stack that sees its whole input, and nothing else."""
+        if self.packs(x):
+            return self.transform_packed(x, padding)
+        return self.transform(x, Context(padding, hide_padding(padding, x)))
+
+    def transform_packed(
+        self, x: Tensor, padding: Tensor | None, source: Tensor | None = None, source_padding: Tensor | None = None
+    ) -> Tensor:
+        """As `transform`, but the layers are given the real tokens alone."""
+        packing = Packing.of(x, padding)
+        context = Context(packing.padding, None, starts=packing.starts)
+        if source is not None:
+            sources = Packing.of(source, source_padding)
+            context = context._replace(source=sources.pack(source), source_starts=sources.starts)
+        return packing.unpack(self.transform(packing.pack(x), context))
 
     def transform(self, x: Tensor, context: Context) -> Tensor:
         with sdpa_kernel(GPU_ATTENTION) if x.is_cuda else contextlib.nullcontext():

@@ -9,8 +9,7 @@ from torch import Tensor
 from .base import NormComparisonModel
 from .config import Stack, TranslationConfig, read_stack
 from .decoder import Decoder, EncoderOut
-from .layer import Context
-from .stack import LayerStack, embedding, hide_padding
+from .stack import LayerStack, embedding
 
 
 class Encoder(LayerStack, FairseqEncoder):
@@ -20,8 +19,7 @@ class Encoder(LayerStack, FairseqEncoder):
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None, **unused: Any) -> EncoderOut:
         """src_tokens: [B, S]"""
-        x, padding = self.embed(src_tokens)
-        x = self.transform(x, Context(padding, hide_padding(padding, x)))
+        x = self.encode(*self.embed(src_tokens))
         return {
             "encoder_out": [x.transpose(0, 1)],  # [S, B, C], as fairseq has it
             "encoder_padding_mask": [src_tokens.eq(self.pad)],  # [B, S]

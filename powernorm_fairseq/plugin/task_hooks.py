@@ -1,6 +1,7 @@
 """Hook the one task object that a model is built for, so that fairseq's own tasks and criterions give right results."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fairseq import search
@@ -10,6 +11,7 @@ from ..models.config import run_setting
 from ..norms import BatchAxisNorm
 from . import compat
 from .beam_search import TwoStageBeamSearch
+from .plain_search import with_plain_search
 from .update_hook import UpdateHook, hook_of
 
 # With these, processes do not share one set of weights and one update, which running state is pooled over.
@@ -41,4 +43,5 @@ def _with_faster_search(build_generator: Callable[..., Any], *arguments: Any, **
     generator = build_generator(*arguments, **options)
     if type(getattr(generator, "search", None)) is search.BeamSearch:
         generator.search = TwoStageBeamSearch(generator.tgt_dict)
+        compat.wrap(generator, "_generate", partial(with_plain_search, generator))
     return generator

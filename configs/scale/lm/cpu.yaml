@@ -9,8 +9,6 @@ model:
   dropout: 0.1
   adaptive_softmax_cutoff: "1000,4000,16000,64000" # a full softmax would be two thirds of the work
   adaptive_softmax_factor: 1
-criterion:
-  _name: adaptive_loss
 dataset:
   max_tokens: 2048
 optimizer:

@@ -1,0 +1,246 @@
+"""Attention on sentences that lie end to end, without padding, as Numba loops. They compute in float32.
+
+C is the width and D a head's. `queries` is [N, C or more] and begins with q. `memory` is [M, 2C or more] and ends
+with k and v. In self-attention the two are one tensor. A sentence's rows run from one of its `starts` to the next.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from .cpu_dropout import Mask, gain_at
+from .cpu_kernel import Array, as_flat, helper, kernel
+from .cpu_softmax import exponentiate
+from .simd import LANES, fma, load, load_first, splat, store, store_first, total
+
+TILE = 8  # rows of a product that are held in registers
+BLOCK = 32  # queries at a time
+
+
+class Plan(NamedTuple):
+    starts: Array  # of the queries: [B + 1]
+    key_starts: Array
+    width: int
+    heads: int
+    causal: bool
+    mask: Mask  # of the dropout on the weights
+
+
+def attend(queries: Tensor, memory: Tensor | None, plan: Plan) -> Tensor:
+    """[N, C]. Rows past the last sentence are zero. `memory` is None in self-attention."""
+    return _Attention.apply(queries, memory, plan)
+
+
+def attend_rows(queries: Tensor, memory: Tensor, visible: Tensor, width: int, heads: int) -> Tensor:
+    """One step of search, in float32. visible: [N, S], the rows of `memory` that each query sees, or −1."""
+    out = queries.new_empty(len(queries), width)
+    _attend_rows(*_flat(queries), *_flat(memory), visible.numpy(), width, heads, as_flat(out))
+    return out
+
+
+def _flat(rows: Tensor) -> tuple[Array, int]:
+    return as_flat(rows), rows.shape[1]
+
+
+def _empty_like(rows: Tensor, columns: int, starts: Array) -> Tensor:
+    out = rows.new_empty(len(rows), columns)
+    out[starts[-1] :] = 0
+    return out
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, memory: Tensor | None, plan: Plan) -> Tensor:  # type: ignore[override]
+        ctx.save_for_backward(queries, memory)
+        ctx.plan, out = plan, _empty_like(queries, plan.width, plan.starts)
+        _forward(*_flat(queries), *_flat(queries if memory is None else memory), as_flat(out), *plan[:-1], *plan.mask)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (queries, memory), plan = ctx.saved_tensors, ctx.plan
+        dqueries = _empty_like(queries, queries.shape[1], plan.starts)
+        dmemory = None if memory is None else _empty_like(memory, memory.shape[1], plan.key_starts)
+        gradients = map(as_flat, (dout.contiguous(), dqueries, dqueries if dmemory is None else dmemory))
+        _backward(*_flat(queries), *_flat(queries if memory is None else memory), *gradients, *plan[:-1], *plan.mask)
+        return dqueries, dmemory, None
+
+
+# Scratch matrices are flat. Their rows are padded to whole vectors, and their number of rows to whole tiles.
+
+
+@helper
+def _padded(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+@helper
+def _copy(
+    source: Array, start: int, stride: int, out: Array, at: int, out_stride: int, rows: int, columns: int, gain: float
+) -> None:
+    for i in range(rows):
+        for j in range(0, columns, LANES):
+            values = load_first(source, start + i * stride + j, columns - j, 0)
+            store_first(out, at + i * out_stride + j, columns - j, values * splat(gain))
+
+
+@helper
+def _transpose(source: Array, stride: int, out: Array, out_stride: int, rows: int, columns: int) -> None:
+    for j in range(columns):
+        for i in range(rows):
+            out[np.uint64(j * out_stride + i)] = source[np.uint64(i * stride + j)]
+
+
+@helper
+def _product(
+    a: Array, down: int, across: int, b: Array, stride: int, out: Array, m: int, n: int, k: int, add: bool
+) -> None:
+    """out [m, n] = a [m, k] · b [k, n], or with `add` is increased by that. b and out have the same stride."""
+    for i in range(0, m, TILE):
+        for j in range(0, n, LANES):
+            c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = splat(0)
+            for p in range(k):
+                row, at, step = load(b, p * stride + j), np.uint64(i * down + p * across), np.uint64(down)
+                c0 = fma(splat(a[at]), row, c0)
+                c1 = fma(splat(a[at + step]), row, c1)
+                c2 = fma(splat(a[at + np.uint64(2) * step]), row, c2)
+                c3 = fma(splat(a[at + np.uint64(3) * step]), row, c3)
+                c4 = fma(splat(a[at + np.uint64(4) * step]), row, c4)
+                c5 = fma(splat(a[at + np.uint64(5) * step]), row, c5)
+                c6 = fma(splat(a[at + np.uint64(6) * step]), row, c6)
+                c7 = fma(splat(a[at + np.uint64(7) * step]), row, c7)
+            place = i * stride + j
+            for sums in (c0, c1, c2, c3, c4, c5, c6, c7):
+                store(out, place, sums + load(out, place) if add else sums)
+                place += stride
+
+
+@helper
+def _softmax(scores: Array, stride: int, rows: int, keys: int, first_limit: int) -> None:
+    """In place. The first row sees `first_limit` keys and each further row one more, up to `keys`."""
+    for i in range(rows):
+        at, seen = i * stride, min(first_limit + i, keys)
+        gain = splat(1 / exponentiate(scores, at, seen, scores, at)[1])
+        for j in range(0, keys, LANES):
+            store(scores, at + j, load(scores, at + j) * gain if j < seen else splat(0))
+
+
+@helper
+def _drop(weights: Array, stride: int, rows: int, keys: int, first: int, heads: int, mask: Mask) -> None:
+    """`first` numbers the first row's query and head in the batch."""
+    for i in range(rows if mask[2] else 0):
+        number = (first + i * heads) * 4099  # a prime, so that rows share no run of random numbers with a fixed lag
+        for j in range(keys):
+            weights[np.uint64(i * stride + j)] *= gain_at(number + j, mask[0], mask[1], mask[2], mask[3])
+
+
+@kernel
+def _forward(
+    queries: Array, q_stride: int, memory: Array, m_stride: int, out: Array,
+    starts: Array, key_starts: Array, width: int, heads: int, causal: bool,
+    key: np.uint32, second_key: np.uint32, threshold: np.uint32, gain: np.float32,
+) -> None:  # fmt: skip
+    size = width // heads
+    d = _padded(size, LANES)
+    for sentence in prange(len(starts) - 1):
+        mask = key, second_key, threshold, gain
+        length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
+        s = _padded(all_keys, LANES)
+        v, k_t = np.zeros(s * d, np.float32), np.zeros(d * s, np.float32)
+        q, weights = np.zeros(BLOCK * d, np.float32), np.zeros(BLOCK * s, np.float32)
+        for head in range(heads):
+            at = (key_starts[sentence] + 1) * m_stride - 2 * width + head * size
+            _copy(memory, at, m_stride, v, 0, d, all_keys, size, 1.0)
+            _transpose(v, d, k_t, s, all_keys, size)
+            _copy(memory, at + width, m_stride, v, 0, d, all_keys, size, 1.0)
+            for block in range(0, length, BLOCK):
+                row, rows = starts[sentence] + block, min(BLOCK, length - block)
+                keys = block + rows if causal else all_keys
+                _copy(queries, row * q_stride + head * size, q_stride, q, 0, d, rows, size, size**-0.5)
+                _product(q, d, 1, k_t, s, weights, rows, keys, size, False)
+                _softmax(weights, s, rows, keys, block + 1 if causal else keys)
+                _drop(weights, s, rows, keys, row * heads + head, heads, mask)
+                _product(weights, s, 1, v, d, q, rows, size, keys, False)
+                _copy(q, 0, d, out, row * width + head * size, width, rows, size, 1.0)
+
+
+@kernel
+def _backward(
+    queries: Array, q_stride: int, memory: Array, m_stride: int, dout: Array, dqueries: Array, dmemory: Array,
+    starts: Array, key_starts: Array, width: int, heads: int, causal: bool,
+    key: np.uint32, second_key: np.uint32, threshold: np.uint32, gain: np.float32,
+) -> None:  # fmt: skip
+    """The weights are computed again, so that forward keeps nothing of size N × M."""
+    size = width // heads
+    d = _padded(size, LANES)
+    for sentence in prange(len(starts) - 1):
+        mask = key, second_key, threshold, gain
+        length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
+        s = _padded(all_keys, LANES)
+        k, k_t, v_t = np.zeros(s * d, np.float32), np.zeros(d * s, np.float32), np.zeros(d * s, np.float32)
+        dk, dv = np.zeros(s * d, np.float32), np.zeros(s * d, np.float32)
+        q, do = np.zeros(BLOCK * d, np.float32), np.zeros(BLOCK * d, np.float32)
+        weights, dscores = np.zeros(BLOCK * s, np.float32), np.zeros(BLOCK * s, np.float32)
+        for head in range(heads):
+            at = (key_starts[sentence] + 1) * m_stride - 2 * width + head * size
+            _copy(memory, at + width, m_stride, k, 0, d, all_keys, size, 1.0)
+            _transpose(k, d, v_t, s, all_keys, size)
+            _copy(memory, at, m_stride, k, 0, d, all_keys, size, 1.0)
+            _transpose(k, d, k_t, s, all_keys, size)
+            for j in range(0, s * d, LANES):
+                store(dk, j, splat(0))
+                store(dv, j, splat(0))
+            for block in range(0, length, BLOCK):
+                row, rows = starts[sentence] + block, min(BLOCK, length - block)
+                keys = block + rows if causal else all_keys
+                _copy(queries, row * q_stride + head * size, q_stride, q, 0, d, rows, size, size**-0.5)
+                _copy(dout, row * width + head * size, width, do, 0, d, rows, size, 1.0)
+                _product(q, d, 1, k_t, s, weights, rows, keys, size, False)
+                _softmax(weights, s, rows, keys, block + 1 if causal else keys)
+                _product(do, d, 1, v_t, s, dscores, rows, keys, size, False)
+                _drop(dscores, s, rows, keys, row * heads + head, heads, mask)
+                for i in range(rows):
+                    along = splat(0)
+                    for j in range(i * s, i * s + keys, LANES):
+                        along = fma(load(weights, j), load(dscores, j), along)
+                    along = splat(total(along))
+                    for j in range(i * s, i * s + keys, LANES):
+                        store(dscores, j, load(weights, j) * (load(dscores, j) - along))
+                _drop(weights, s, rows, keys, row * heads + head, heads, mask)
+                _product(weights, 1, s, do, d, dv, keys, size, rows, True)
+                _product(dscores, 1, s, q, d, dk, keys, size, rows, True)
+                _product(dscores, s, 1, k, d, q, rows, size, keys, False)
+                _copy(q, 0, d, dqueries, row * q_stride + head * size, q_stride, rows, size, size**-0.5)
+            _copy(dk, 0, d, dmemory, at, m_stride, all_keys, size, 1.0)
+            _copy(dv, 0, d, dmemory, at + width, m_stride, all_keys, size, 1.0)
+
+
+@kernel
+def _attend_rows(
+    queries: Array, q_stride: int, memory: Array, m_stride: int, visible: Array, width: int, heads: int, out: Array
+) -> None:
+    size = width // heads
+    for row in prange(len(visible)):
+        places, weights = np.empty(visible.shape[1], np.int64), np.empty(visible.shape[1] + LANES, np.float32)
+        keys = 0
+        for other in visible[row]:
+            if other >= 0:
+                places[keys] = (other + 1) * m_stride - 2 * width
+                keys = keys + 1
+        for head in range(0, width, size):
+            for n in range(keys):
+                sums = splat(0)
+                for j in range(head, head + size, LANES):
+                    q = load_first(queries, row * q_stride + j, head + size - j, 0)
+                    sums = fma(q, load_first(memory, places[n] + j, head + size - j, 0), sums)
+                weights[n] = total(sums) * np.float32(size**-0.5)
+            gain = splat(1 / exponentiate(weights, 0, keys, weights, 0)[1] if keys else 0)
+            for j in range(head, head + size, LANES):
+                sums = splat(0)
+                for n in range(keys):
+                    sums = fma(splat(weights[n]), load_first(memory, places[n] + width + j, head + size - j, 0), sums)
+                store_first(out, row * width + j, head + size - j, sums * gain)
