@@ -14,6 +14,7 @@ from .text import read_spaced_lines
 
 PUBLISHED_NAMES = {"train": ("train",), "valid": ("testa",), "test": ("testb",)}
 TAG = re.compile(r"O|[BIESLU]-.+")  # IOB1, IOB2, BIOES or BILOU
+NUMBER = re.compile(r"\d[\d.-]*")
 
 Line = tuple[int, list[str]]  # its number and its cells
 
@@ -33,14 +34,16 @@ def read_sentences(path: Path) -> Iterator[Example]:
     sentences = list(_sentences(path))
     rows = [cells for sentence in sentences for _, cells in sentence]
     # Columns that number the sentences or the words come before the word.
-    column = next((n for n in range(len(rows[0]) - 2 if rows else 0) if not all(r[n].isdecimal() for r in rows)), None)
+    column = next(
+        (n for n in range(len(rows[0]) - 2 if rows else 0) if not all(NUMBER.fullmatch(r[n]) for r in rows)), None
+    )
     for sentence in sentences:
         words = [features(cells[-2 if column is None else column]) for _, cells in sentence]
         yield Example(" ".join(words), " ".join(_iob2([cells[-1] for _, cells in sentence])))
 
 
 def _sentences(path: Path) -> Iterator[list[Line]]:
-    lines = list(enumerate(map(_cells, read_spaced_lines(path)), 1))
+    lines = list(enumerate(_cells(list(read_spaced_lines(path))), 1))
     worded = (cells for _, cells in lines if _is_word(cells) and not cells[0].startswith("#"))
     columns = max(len(next(worded, [])), 2)
 
@@ -61,10 +64,14 @@ def _sentences(path: Path) -> Iterator[list[Line]]:
             yield sentence
 
 
-def _cells(line: str) -> list[str]:
-    """Where tabs part the columns, a word may hold a space."""
-    cells = [cell for cell in map(str.strip, line.split("\t")) if cell]
-    return cells if len(cells) > 1 and " " not in cells[-1] else line.split()
+def _cells(lines: list[str]) -> list[list[str]]:
+    """Where tabs alone part the columns of most lines, a word may hold a space."""
+    by_space = [line.split() for line in lines]
+    by_tab = [[cell for cell in map(str.strip, line.split("\t")) if cell] for line in lines]
+    alike = [tabbed == spaced for tabbed, spaced in zip(by_tab, by_space, strict=True) if len(tabbed) > 1]
+    if 2 * sum(alike) <= len(alike):
+        return by_space
+    return [tabbed if len(tabbed) > 1 else spaced for tabbed, spaced in zip(by_tab, by_space, strict=True)]
 
 
 def _is_word(cells: list[str]) -> bool:
@@ -85,7 +92,7 @@ def _iob2(tags: list[str]) -> Iterator[str]:
 
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
-    if "eng.train" in folder:
+    if folder.nearest("eng.train", "train.txt", "train.conll") == "eng.train":
         return one_file_each(folder.split_files(["eng.{split}"], names=PUBLISHED_NAMES), read_sentences)
     return one_file_each(folder.split_files(["{split}.txt", "{split}.conll"]), read_sentences)
 

@@ -3,7 +3,7 @@
 import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import UserError
@@ -22,9 +22,16 @@ class Folder:
         self.root, self.chosen = root, dict(chosen or {})
         self.paths: dict[str, list[Path]] = defaultdict(list)  # by name, the nearest first
         for depth in range(1, MAX_DEPTH + 1):
-            for path in sorted(root.glob("/".join("*" * depth))):
-                if path.is_file():
-                    self.paths[_uncompressed(path.name)].append(path)
+            self._note(root.glob("/".join("*" * depth)))
+
+    def _note(self, paths: Iterable[Path]) -> None:
+        for path in sorted(filter(Path.is_file, paths)):
+            if path not in (known := self.paths[_uncompressed(path.name)]):
+                known.append(path)
+
+    def nearest(self, *names: str) -> str | None:
+        """The one of these names whose file lies nearest to the root. Of equals, the first."""
+        return min(filter(self.__contains__, names), key=lambda name: len(self.paths[name][0].parts), default=None)
 
     def __contains__(self, name: str) -> bool:
         return name in self.paths
@@ -48,6 +55,7 @@ class Folder:
         A pattern is a file's name, with {split} and {language} in it. The split `optional` may be missing.
         """
         found: dict[str, tuple[Path, ...]] = {}
+        guessed_test = "test" not in self.chosen
         for split, usual in names.items():
             home = found["train"][0].parent if found else None
             if split in self.chosen:
@@ -60,6 +68,8 @@ class Folder:
                 raise UserError(
                     f"{home or self.root} has no {expected}. If it has another name, pass data.{split}=NAME."
                 )
+        if guessed_test and found.get("valid") == found["test"]:
+            raise UserError(f"{found['test'][0]} would be both the valid and the test split: pass data.test=NAME.")
         return found
 
     def _match(
@@ -90,6 +100,8 @@ class Folder:
         """The user's name may have its endings or not, and a path from the root before it."""
         given = Path(self.chosen.pop(split))
         name, folder = _uncompressed(given.name), self.root / given.parent if len(given.parts) > 1 else home
+        if len(given.parts) > 1:
+            self._note((self.root / given.parent).glob("*"))
         stem = re.sub(rf"\.({'|'.join(map(re.escape, languages))})$", "", name)
         spellings = [[pattern.format(split=stem, language=n) for n in languages] for pattern in patterns]
         for files in [[name], *spellings] if len(languages) == 1 else spellings:

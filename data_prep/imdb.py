@@ -64,7 +64,10 @@ def read_review(path: Path) -> Iterator[Example]:
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
     unpacked = [path.parents[1] for depth in ("", "*/") for path in folder.root.glob(f"{depth}train/pos")]
-    if "train.jsonl" in folder or folder.chosen or not (unpacked or ARCHIVE in folder):
+    nearest = folder.nearest("train.jsonl", ARCHIVE)
+    if folder.chosen or (
+        nearest != ARCHIVE and (not unpacked or (nearest and folder.find(nearest).parent == folder.root))
+    ):
         layout = one_file_each(folder.split_files(["{split}.jsonl"], optional="valid"), read_json_lines)
         return replace(layout, hold_out_every=HOLD_OUT_EVERY)
 

@@ -11,6 +11,7 @@ from .moses import Moses
 from .text import read_lines, read_segments
 
 TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
+TALKS = "train.tags.de-en.{}"
 MOSES = Moses(lowercase=True)
 
 
@@ -38,9 +39,12 @@ def test_parts(folder: Folder, languages: tuple[str, ...]) -> list[Part]:
 
 
 def locate(folder: Folder, languages: tuple[str, ...]) -> Layout:
-    if "valid.de" in folder or folder.chosen:
+    if folder.chosen or folder.nearest("train.de", "train.subset.de", TALKS.format("de")) not in (
+        None,
+        TALKS.format("de"),
+    ):
         return one_file_each(folder.split_files(["{split}.{language}"], languages), read_tokenized)
-    talks = Part(tuple(folder.find(f"train.tags.de-en.{language}") for language in languages), read_talks)
+    talks = Part(tuple(folder.find(TALKS.format(language)) for language in languages), read_talks)
     return Layout([talks], [], test_parts(folder, languages), MOSES, hold_out_every=23)
 
 

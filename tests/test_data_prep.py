@@ -149,6 +149,7 @@ def renamed(folder, **names):
     [
         ({"train": "train", "valid": "val", "test": "test_2016_flickr"}, []),  # Multi30k
         ({"valid": "dev"}, []),
+        ({"valid": "../beside/v"}, ["data.valid=../beside/v"]),
         ({"train": "a", "valid": "b", "test": "held/c"}, ["data.train=a", "data.valid=b.tgt.gz", "data.test=held/c"]),
     ],
 )
@@ -166,6 +167,8 @@ def test_the_files_that_were_chosen_are_printed_and_a_doubtful_choice_is_refused
     command = ["prepare", "lm", f"raw={own}", f"out={tmp_path}", "data.subwords=100"]
     (own / "test_2017.txt").write_text("lo it\n")
     assert powernorm(*command) == 1 and "choose with data.test=NAME" in capsys.readouterr().err
+    (own / "test_2016.txt.gz").rename(own / "kept.txt.gz")
+    assert powernorm(*command, "data.valid=test_2017") == 1 and "both the valid and the test" in capsys.readouterr().err
     assert powernorm(*command, "data.test=test_2017.txt") == 0
     assert re.search(r"valid: .*/dev.txt.gz\n +test: .*/test_2017.txt\n", capsys.readouterr().err)
 

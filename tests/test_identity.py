@@ -1,11 +1,14 @@
 """A model's name holds all that decides it, and nothing else."""
 
+import importlib
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from drivers import planned
+from torch import nn
 
 from powernorm_fairseq.experiments.planning import identity
 from powernorm_fairseq.experiments.planning.own_code import deciding_code
@@ -36,7 +39,7 @@ class Mine(nn.Module):
 def models(text):
     def names(*keys):
         """LN's and PN's."""
-        return [run.planned.model for run in planned("lm", f"raw={text}", "scale=smoke", "norms=ln,pn", *keys)]
+        return [run.planned.model_name for run in planned("lm", f"raw={text}", "scale=smoke", "norms=ln,pn", *keys)]
 
     return names
 
@@ -112,6 +115,7 @@ def test_a_change_to_our_maths_or_defaults_makes_new_models(models, monkeypatch)
     [
         (lambda code: code.replace("Mine.", "Yours.").replace("GAIN = 2", "# why\nGAIN = (2)"), False, False),
         (lambda code: code + "\ndef unused(): ...\n", False, False),
+        (lambda code: code.replace("def scaled", "@torch.no_grad()\ndef scaled"), True, False),
         (lambda code: code.replace("GAIN = 2", "GAIN = 3"), True, False),
         (lambda code: code.replace("return scaled(x)", "return x"), True, False),
         (lambda code: code + "\nnn.Linear.forward = scaled\n", True, True),
@@ -120,13 +124,40 @@ def test_a_change_to_our_maths_or_defaults_makes_new_models(models, monkeypatch)
 def test_only_code_that_a_model_uses_counts(tmp_path, monkeypatch, edit, mine, others):
     path = tmp_path / "mine.py"
     used = type("Mine", (), {"__module__": "mine"})
-    monkeypatch.setitem(sys.modules, "mine", type("Module", (), {"__file__": str(path)}))
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(__file__=str(path)))
     monkeypatch.setitem(NORMS, "mine", used)
     found = []
     for code in (OWN_NORM, edit(OWN_NORM)):
         path.write_text(code)
         found.append([deciding_code(tmp_path, classes) for classes in ([used], [PowerNorm])])
     assert [before != after for before, after in zip(*found, strict=True)] == [mine, others]
+
+
+def test_a_library_beside_the_folder_counts_and_a_script_in_it_does_not(tmp_path, monkeypatch, restored_names):
+    (tmp_path / "wrapper").mkdir()
+    (tmp_path / "wrapper" / "__init__.py").write_text(
+        OWN_NORM.replace("GAIN * x", "squash(x)") + "from beside import squash"
+    )
+    (tmp_path / "beside.py").write_text("def squash(x): return x.tanh()")
+    monkeypatch.syspath_prepend(tmp_path)
+    used = [importlib.import_module("wrapper").Mine]
+    before = deciding_code(tmp_path / "wrapper", used)
+    (tmp_path / "wrapper" / "plot.py").write_text("print(1)")
+    assert deciding_code(tmp_path / "wrapper", used) == before
+    (tmp_path / "beside.py").write_text("def squash(x): return x.sigmoid()")
+    assert deciding_code(tmp_path / "wrapper", used) != before
+
+
+def test_zero_is_not_taken_for_a_default_of_none(models, restored_names):
+    NORMS.register("capped")(
+        type("Capped", (NORMS["none"],), {"__init__": lambda self, width, cap=None: nn.Module.__init__(self)})
+    )
+    assert models("norms=capped") != models("norms=capped", "model.norm_cap=0")
+
+
+def test_a_function_as_a_default_has_one_name_in_every_process():
+    first, second = (lambda: None for _ in range(2))
+    assert identity.digest(first) == identity.digest(second)
 
 
 def test_ln_is_the_same_model_with_or_without_a_users_norm(models, text, tmp_path):

@@ -62,6 +62,8 @@ SPELLINGS = {
     "BIOES": IOB2.replace("I-PER", "E-PER").replace("Bob\tB", "Bob\tS").replace("B-LOC", "S-LOC"),
     "BILOU": IOB2.replace("I-PER", "L-PER").replace("Bob\tB", "Bob\tU"),
     "comments": "# newdoc id = 1\n# text = Ada Byron\n" + IOB2.replace("\n\n", "\n\n#comment\n"),
+    "pasted tags": IOB2.replace("\t", " NNP B-NP\t"),
+    "numbered in one column": re.sub("(?m)^(?=.)", "1-1\t", IOB2),
     "numbered words": "\n\n".join(
         "\n".join(f"{n}\t{line}" for n, line in enumerate(part.splitlines(), 1)) for part in IOB2.split("\n\n")
     ),
@@ -73,8 +75,8 @@ SPELLINGS = {
 
 
 def test_between_tabs_a_word_may_hold_a_space(tmp_path):
-    (sentence,) = conll2003.read_sentences(written(tmp_path, {"file": "New York\tB-LOC\n1 000\tO\n"}) / "file")
-    assert sentence.features.split()[::4] == ["w:new_york", "w:0_000"] and sentence.labels == "B-LOC O"
+    (sentence,) = conll2003.read_sentences(written(tmp_path, {"file": "New York\tB-LOC\nis\tO\nbig\tO\n"}) / "file")
+    assert sentence.features.split()[::4] == ["w:new_york", "w:is", "w:big"] and sentence.labels == "B-LOC O O"
 
 
 @pytest.mark.parametrize(
@@ -153,6 +155,11 @@ def test_the_archive_its_folders_and_json_lines_in_any_order_give_the_same_data(
 def test_data_that_cannot_be_learnt_from_is_refused(tmp_path, train, test, keys, message):
     with pytest.raises(UserError, match=message):
         prepared("imdb", written(tmp_path, {"train.jsonl": train, "test.jsonl": test}), tmp_path / "out", *keys)
+
+
+def test_the_nearest_corpus_is_taken_whatever_its_names(tagged, tmp_path):
+    written(tmp_path, {f"old_project/eng.{name}": "a O\nb B-X\n" for name in ("train", "testa", "testb")})
+    assert prepared("conll2003", tmp_path, tmp_path) == tagged
 
 
 def test_a_data_bin_of_another_kind_is_refused(tagged, text, tmp_path):

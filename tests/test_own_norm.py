@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from drivers import LM, TRANSLATION, build, make_trainer, rows, save, train
 from fairseq import checkpoint_utils, metrics
 from torch.testing import assert_close
 
-from powernorm_fairseq.norms import NORMS, BatchNorm, LayerNorm, PowerNorm, build_norm, register_norm
+from powernorm_fairseq.norms import NORMS, BatchNorm, LayerNorm, Option, PowerNorm, build_norm, register_norm
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "my_norms"
 
@@ -56,6 +57,30 @@ def test_a_norm_keeps_its_own_defaults_and_inherits_the_others(text, restored_na
     assert (layer.warmup, layer.groups, layer.own) == (123, 2, (2.0, True))
     layer = build(text, f"{flags} --norm-warmup 5 --norm-gated false")[2].decoder.layer_norm
     assert (layer.warmup, layer.own) == (5, (2.0, False))
+
+
+def test_a_norm_may_set_its_parents_options_itself(text, restored_names):
+    @register_norm("fixed")
+    class Fixed(PowerNorm):
+        def __init__(self, width, gain: "Annotated[float, Option('', lambda site: 1 / site.depth)]" = 1.0, **options):
+            super().__init__(width, backward="paper", **{"alpha_fwd": 0.5} | options)
+            self.gain = gain
+
+    layer = build(text, f"{LM} --norm fixed")[2].decoder.layers[1].final_layer_norm
+    assert (layer.backward_rule, layer.alpha_fwd, layer.gain) == ("paper", 0.5, 0.5)
+
+
+def test_its_checkpoint_of_format_1_keeps_the_groups_that_it_was_given(text, restored_names, tmp_path):
+    @register_norm("single")
+    class Single(PowerNorm):
+        def __init__(self, width, groups=1, **options):
+            super().__init__(width, groups=groups, **options)
+
+    state = torch.load(path := save(train(text, f"{LM} --norm single --norm-groups 2", 1), tmp_path / "model.pt"))
+    del state["cfg"]["model"]["qk_norm"]
+    state["cfg"]["model"]["norm_groups"] = None
+    torch.save(state, path)
+    assert checkpoint_utils.load_model_ensemble([path])[0][0].decoder.layer_norm.groups == 2
 
 
 def test_a_norm_with_lns_weights_does_not_pass_for_ln(text, restored_names, tmp_path):

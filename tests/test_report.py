@@ -140,10 +140,13 @@ def test_two_corpora_of_one_name_are_two_tables_and_no_sweep(tmp_path):
         command = f"powernorm run lm raw={raw} scale=cpu"
         return seeds("ln", LN, corpus="lm", recipe="lm", command=command, comparison=raw, **columns)
 
-    for first, second in (({"data": "1"}, {"data": "2"}), ({}, {})):  # as this release stores them, and the last
+    for first, second in (
+        ({"data_hash": "1"}, {"data_hash": "2"}),
+        ({}, {}),
+    ):  # as this release stores them, and the last
         found = tables(own("news", **first) + own("poems", settings='{"a.b": 1}', **second))
         assert [re.search(r"raw=(\w+)", table.title)[1] for table in found] == ["news", "poems"]
-    assert len(tables(own("news", data="1") + own("moved", data="1"))) == 1
+    assert len(tables(own("news", data_hash="1") + own("moved", data_hash="1"))) == 1
 
 
 def test_one_run_on_two_kinds_of_hardware_is_two_results(tmp_path):
@@ -161,7 +164,7 @@ def test_one_run_on_two_kinds_of_hardware_is_two_results(tmp_path):
 
 
 def test_two_versions_of_a_norm_are_not_averaged():
-    first, second = (seeds("own", [score], model=f"own-seed1-{score}", run=score) for score in (90, 110))
+    first, second = (seeds("own", [score], model_name=f"own-seed1-{score}", run=score) for score in (90, 110))
     (table,) = tables(seeds("ln", [100]) + first + second)
     assert [line.difference.mean for line in table.lines[1:]] == [-10, 10] and "model" in table.header
 

@@ -42,7 +42,7 @@ EDITS = {
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("edit", EDITS)
 def test_nothing_that_a_user_adds_is_lost_or_in_the_way(tmp_path, edit, delimiter):
-    path, second = tmp_path / "runs.csv", replace(FIRST, run="b", norm="pn", model="m")
+    path, second = tmp_path / "runs.csv", replace(FIRST, run="b", norm="pn", model_name="m")
     before = edited(path, EDITS[edit], delimiter)
     runs_csv.add(path, [second, FIRST])
     with path.open(newline="") as file:

@@ -3,11 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
-from fairseq import utils
-
 from ..checkpoints import saved
 from ..checkpoints.average import average
 from ..errors import UserError
+from ..experiments.planning.plan import import_user_dir
 
 
 def main(arguments: Namespace) -> None:
@@ -15,7 +14,7 @@ def main(arguments: Namespace) -> None:
         raise UserError("--last must be at least 1, and --reestimate at least 0.")
     if arguments.best and [path.is_dir() for path in arguments.checkpoints] != [True]:
         raise UserError("--best chooses among the checkpoints of one folder: name that folder alone.")
-    utils.import_user_module(arguments)
+    import_user_dir(arguments.user_dir)
     paths = [path for named in arguments.checkpoints for path in _chosen(named, arguments)]
     used = average(paths, arguments.output, arguments.reestimate, arguments.data, arguments.best)
     if len(used) < len(paths):

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ..checkpoints.replay import Replay
 from ..diagnostics.stability import stability
 from ..errors import UserError
+from ..experiments.planning.plan import import_user_dir
 from ..files import csv_text, write_text
 
 SHOWN = ("tid_mean", "tid_std", "tid_power")
@@ -21,7 +22,7 @@ def main(arguments: Namespace) -> None:
         raise UserError("--batches and --batch-tokens must be at least 2.")
     if arguments.output and arguments.output.exists():
         raise UserError(f"{arguments.output} exists already: delete it, or name another output.")
-    utils.import_user_module(arguments)
+    import_user_dir(arguments.user_dir)
     replay = Replay(arguments.checkpoint, arguments.data, arguments.split)
     _diagnose(replay, arguments.batch_tokens, arguments.batches, arguments.output)
 

@@ -38,7 +38,9 @@ class _Attachment(NormUpdates):
         self.parameters = weakref.WeakValueDictionary({id(parameter): parameter for parameter in model.parameters()})
         self.optimizer = weakref.ref(optimizer)
         # A frozen layer has no gradient of its own to follow.
-        self.accumulated = [_Accumulated(n, n.weight if n.weight.requires_grad else trained[0]) for n in self.layers]
+        self.accumulated = [
+            _Accumulated(n, n.weight if n.weight.requires_grad else trained[0]) for n in self.layers if trained
+        ]
         after_step = weakref.WeakMethod(self._after_step)
         hook = register_optimizer_step_post_hook(lambda stepped, *_: (call := after_step()) and call(stepped))
         weakref.finalize(self, hook.remove)

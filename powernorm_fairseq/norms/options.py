@@ -42,7 +42,7 @@ def options_of(cls: type) -> dict[str, Option]:
     """With those that the class hands to its parents as `**options`. A default of its own overrides all of theirs."""
     found: dict[str, Option] = {}
     for each in (each for each in cls.__mro__ if "__init__" in vars(each) and each is not nn.Module):
-        parameters = list(inspect.signature(vars(each)["__init__"]).parameters.values())[2:]
+        parameters = _parameters(vars(each)["__init__"])[2:]
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 theirs = _described(parameter)
@@ -52,6 +52,13 @@ def options_of(cls: type) -> dict[str, Option]:
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
             break
     return found
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function, eval_str=True).parameters.values())
+    except NameError:  # a type that is imported only for type checking
+        return list(inspect.signature(function).parameters.values())
 
 
 def _described(parameter: inspect.Parameter) -> Option:
@@ -64,13 +71,18 @@ def _described(parameter: inspect.Parameter) -> Option:
 
 
 def values_at(site: Site, cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option of the class, as it applies there. `given` may hold other norms' options too."""
+    """What the class is passed there: the options that were given, or that depend on the site.
+
+    `given` may hold other norms' options too.
+    """
     values = {}
     for name, option in options_of(cls).items():
         default = option.default_at(site) if option.default_at else option.default
         value = _typed(given[name], option) if name in given else default
         if value is not inspect.Parameter.empty:
-            values[name] = option.fit_to(value, site) if option.fit_to else value
+            value = option.fit_to(value, site) if option.fit_to else value
+            if name in given or option.default_at or value is not option.default:
+                values[name] = value
     return values
 
 

@@ -5,6 +5,7 @@ import collections
 import functools
 import logging
 import os
+import re
 import sys
 import types
 import typing
@@ -80,6 +81,10 @@ def _with_unsigned_norms_named(upgrade: Callable[..., Any], state: dict[str, Any
         for name in {options[key] for key in map(str, options) if key.endswith("norm")} & NORMS.keys():
             if not is_built_in(NORMS[name]):
                 state["model"][f"{UNSIGNED}.{name}"] = torch.zeros(0)
+                # It may have been given PN's groups, whatever its own default.
+                groups = set(re.findall(r"\.is_\w+_groups(\d+)", " ".join(state["model"])))
+                if len(groups) == 1:
+                    options["norm_groups"] = int(*groups)
     return state
 
 

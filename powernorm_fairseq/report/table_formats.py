@@ -91,7 +91,7 @@ def _values(line: Line) -> dict[str, Any]:
         "published": published(first)[0],
         "signature": next((row.signature for row in line.seeds if row.signature), None),
         "model": line.version,
-        "data": first.data,
+        "data_hash": first.data_hash,
     }
 
 

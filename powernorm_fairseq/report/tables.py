@@ -85,8 +85,8 @@ def tables(rows: list[Result]) -> list[Table]:
 
 
 def _text_of(row: Result) -> str:
-    """Runs of release 0.1 have no `data`. If their corpus is a user's own, its folder must stand for it."""
-    return row.data or (_raw(row) if row.recipe in ("translation", "lm") or "other data" in row.corpus else "")
+    """Runs of release 0.1 have no `data_hash`. If their corpus is a user's own, its folder must stand for it."""
+    return row.data_hash or (_raw(row) if row.recipe in ("translation", "lm") or "other data" in row.corpus else "")
 
 
 def _raw(row: Result) -> str:
@@ -94,7 +94,9 @@ def _raw(row: Result) -> str:
 
 
 def _origin(row: Result) -> str:
-    return f" [{', '.join(filter(None, [_raw(row), f'text {row.data}' if row.data else 'an earlier release']))}]"
+    return (
+        f" [{', '.join(filter(None, [_raw(row), f'text {row.data_hash}' if row.data_hash else 'an earlier release']))}]"
+    )
 
 
 def _comparisons(rows: list[Result]) -> list[list[Result]]:
@@ -107,11 +109,13 @@ def _comparisons(rows: list[Result]) -> list[list[Result]]:
 
 
 def _lines(number: int, runs: list[Result], setting: dict[str, str]) -> list[Line]:
-    versions = grouped(runs, lambda row: (row.norm, row.model.rpartition("-")[2]))
+    versions = grouped(runs, lambda row: (row.norm, row.model_name.rpartition("-")[2]))
     baseline = next((seeds for seeds in reversed(versions) if seeds[0].norm == BASELINE), [])
     counts = Counter(seeds[0].norm for seeds in versions)
     return [
-        Line(seeds, baseline, setting, comparison=number, version=seeds[0].model[-10:] * (counts[seeds[0].norm] > 1))
+        Line(
+            seeds, baseline, setting, comparison=number, version=seeds[0].model_name[-10:] * (counts[seeds[0].norm] > 1)
+        )
         for seeds in versions
     ]
 
@@ -168,7 +172,7 @@ def _settings(comparisons: list[list[Result]]) -> list[dict[str, str]]:
         found = [setting | {"hardware": row.hardware} for setting, row in zip(found, firsts, strict=True)]
     commits = [sorted({row.commit for row in rows}) for rows in comparisons]
     if (
-        not set(commits[0]).intersection(*commits) or len({bool(row.model) for row in firsts}) > 1
+        not set(commits[0]).intersection(*commits) or len({bool(row.model_name) for row in firsts}) > 1
     ):  # the recipe itself may have changed in between
         names = [", ".join(filter(None, own)) for own in commits]
         found = [setting | {"commit": name} for setting, name in zip(found, names, strict=True)]

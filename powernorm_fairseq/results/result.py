@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Each field down to `data` is a column; docs/experiments.md says what they hold."""
+    """Each field down to `data_hash` is a column; docs/experiments.md says what they hold."""
 
     corpus: str
     recipe: str
@@ -55,8 +55,8 @@ class Result:
     run: str
     command: str = ""
     best_update: int | None = None
-    model: str = ""
-    data: str = ""
+    model_name: str = ""
+    data_hash: str = ""
 
     error: str = field(default="", compare=False)
     bootstrap_p: float | None = field(default=None, compare=False)

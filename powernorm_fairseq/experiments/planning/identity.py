@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,7 +75,12 @@ def identify(settings: Settings, outline: Any, shared: Settings, data: Prepared,
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:10]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_stable_name).encode()).hexdigest()[:10]
+
+
+def _stable_name(value: Any) -> str:
+    """Of a default such as a function, the same in every process."""
+    return re.sub(r" at 0x\w+", "", repr(sorted(map(repr, value)) if isinstance(value, Set) else value))
 
 
 def forget_files() -> None:
@@ -86,22 +92,23 @@ def forget_files() -> None:
 def _deciding(settings: Settings) -> Settings:
     """Our defaults can change, so they count. Those that are off do not, so that a new option makes no run look new."""
     ours = recipe.defaults(settings, only_ours=True)
-    values = _without_off(ours | {key: settings[key] for key in ours.keys() & settings.keys()})
-    values |= {key: value for key, value in recipe.changed(settings).items() if key not in ours or not value}
+    values = _unless_left_off(ours, settings) | {k: v for k, v in recipe.changed(settings).items() if k not in ours}
     values |= {key: _content(key, values[key]) for key in FILE_KEYS if values.get(key)}
     return {key: value for key, value in values.items() if not key.startswith(INCIDENTAL)}
 
 
-def _without_off(values: Settings) -> Settings:
-    return {key: value for key, value in values.items() if value not in (None, False)}
+def _unless_left_off(defaults: Settings, given: Settings) -> Settings:
+    values = {key: given.get(key, default) for key, default in defaults.items()}
+    return {key: value for key, value in values.items() if value != defaults[key] or value not in (None, False)}
 
 
 def _layers(outline: Any, scoring_only: bool) -> Settings:
     """Each norm with the options that it ends up with, whether they were given or are its defaults."""
     given, found = given_norm_options(outline.options), {}
     for path, layer in sited_norms(outline).items():
-        options, values = options_of(type(layer)), values_at(layer.site, type(layer), given)
-        own = _without_off({key: value for key, value in values.items() if options[key].scoring_only == scoring_only})
+        options = options_of(type(layer))
+        defaults = {name: option.default for name, option in options.items() if option.scoring_only == scoring_only}
+        own = _unless_left_off(defaults, values_at(layer.site, type(layer), given))
         found[path] = NORMS.name_of(layer), getattr(layer, "revision", 1), own
     return found
 

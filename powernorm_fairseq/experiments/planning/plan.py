@@ -45,12 +45,17 @@ def prepare_data(request: Request) -> Prepared:
     return prepare(request.corpus, options, request.out.absolute() / "data")
 
 
+def import_user_dir(folder: str | None, asked_as: str = "--user-dir ") -> None:
+    """It may register a norm or a placement."""
+    if folder is not None and not Path(folder, "__init__.py").exists():
+        raise UserError(f"{asked_as}{folder} must be a folder with an __init__.py.")
+    utils.import_user_module(Namespace(user_dir=folder))
+
+
 def variants(request: Request) -> list[Variant]:
     """These need no data, so a mistake is found before any is prepared."""
-    for user_dir in map(str, request.values("common.user_dir")):  # it may register a norm or a placement
-        if not Path(user_dir, "__init__.py").exists():
-            raise UserError(f"common.user_dir={user_dir} must be a folder with an __init__.py.")
-        utils.import_user_module(Namespace(user_dir=user_dir))
+    for user_dir in request.values("common.user_dir"):
+        import_user_dir(str(user_dir), "common.user_dir=")
     found = [
         Variant(norm, point, _settings(request, norm, point)) for point in request.sweep() for norm in request.norms
     ]
@@ -67,7 +72,7 @@ def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
     found = {}
     for seed in request.seeds:
         for variant, run in unseeded:
-            names = {key: getattr(run.planned, key).format(seed=seed) for key in ("run", "model")}
+            names = {key: getattr(run.planned, key).format(seed=seed) for key in ("run", "model_name")}
             result = replace(run.planned, seed=seed, command=_repeating_command(request, variant, seed), **names)
             title = " ".join([variant.norm, f"seed {seed}", *(f"{key}={variant.overrides[key]}" for key in swept)])
             found[result.run] = replace(run, settings=run.settings | {"common.seed": seed}, planned=result, title=title)
@@ -94,8 +99,8 @@ def _unseeded_run(request: Request, variant: Variant, data: Prepared) -> Run:
         precision=machine.precision(settings),
         comparison=names.comparison,
         run=f"{variant.norm}-seed{{seed}}-{identity.digest(names)}",
-        model=f"{settings['model.norm']}-seed{{seed}}-{names.model}",
-        data=data.text_fingerprint or data.fingerprint,
+        model_name=f"{settings['model.norm']}-seed{{seed}}-{names.model}",
+        data_hash=data.text_fingerprint or data.fingerprint,
     )
     given = given_norm_options(model.options).items()
     scoring = {f"norm_{name}": value for name, value in given if all_options()[name].scoring_only}

@@ -44,7 +44,7 @@ class Run:
 
     @property
     def model_folder(self) -> Path:
-        return self.out / "models" / self.planned.model
+        return self.out / "models" / self.planned.model_name
 
     @property
     def score_folder(self) -> Path:
