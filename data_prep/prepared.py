@@ -37,6 +37,10 @@ class Prepared:
         index = MMapIndexedDataset.Index(f"{self.prefix(split)}.idx")  # named, as freeing it unmaps its sizes
         return index.sizes.tolist()
 
+    def dictionary_size(self) -> int:
+        """Of the target side, without fairseq's own symbols."""
+        return dictionary_files(self.folder, self.languages)[-1].read_bytes().count(b"\n")
+
     def references(self, split: str, raw: bool = False) -> Path:
         """The target text, tokenized or `raw`. A data-bin that was made elsewhere has neither."""
         return self.folder / f"{split}.{'raw' if raw else 'tokenized'}.txt"

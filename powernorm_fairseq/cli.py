@@ -21,6 +21,7 @@ DATA_KEYS = """keys:
 RUN_KEYS = f"""{DATA_KEYS}\
   norms=[ln,bn,pn]     or any other in docs/norms.md
   seeds=[1]
+  jobs=N               runs at a time; default: as many as fill this machine
   dry_run=true         print the fairseq commands, and run none
   report=false         write no OUT/report.html
   launcher=slurm|local    submit each run as a job; launcher.KEY=VALUE goes to submitit
@@ -86,10 +87,11 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--user-dir", help="the folder that registers your own norm")
 
     command = add("bench", "time this plugin beside stock fairseq and PyTorch, on the GPU if there is one")
-    command.add_argument("parts", nargs="*", help="norms, train[-lm], diagnostics[-lm], generate, eval-lm, prepare")
+    command.add_argument("parts", nargs="*", help="see docs/speed.md (default: all)")
     for corpus in ("iwslt14", "ptb"):
         command.add_argument(f"--{corpus}", metavar="DIR", help="as raw= (default: download)")
     command.add_argument("--wmt14", metavar="DIR", help="as raw=; without it, `prepare` is left out")
+    command.add_argument("--before", type=Path, metavar="DIR", help="an earlier checkout, for `run` and `run-lm`")
     command.add_argument("--runs", type=Path, default=Path("runs"), help="where data and trained models are kept")
     command.add_argument("--out", type=Path, default=Path("results"), help="where the CSV file goes")
     add("user-dir", "print the folder to give fairseq's commands as --user-dir")

@@ -22,6 +22,25 @@ def cpu_name() -> str:
     return match[1] if match else platform.processor() or platform.machine()
 
 
+def cores() -> int:
+    """As many as PyTorch would use, within what a container or a scheduler allows."""
+    import joblib  # these two are the runner's; fairseq's own commands must work without them
+
+    return min(torch.get_num_threads(), joblib.cpu_count())
+
+
+def free_memory() -> int:
+    """In bytes, within the limits of this process's control groups."""
+    import psutil
+
+    own = Path("/proc/self/cgroup")
+    groups = re.findall(r"^\d+:(memory|):/(.*)$", own.read_text(), re.MULTILINE) if own.exists() else []
+    folders = [Path("/sys/fs/cgroup", kind, each) for kind, path in groups for each in (path, *Path(path).parents)]
+    files = [folder / name for folder in folders for name in ("memory.max", "memory.limit_in_bytes")]
+    limits = [text for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return min([psutil.virtual_memory().available, *map(int, limits)])
+
+
 def describe(gpu: bool, threads: int | None = None) -> str:
     if gpu:
         return torch.cuda.get_device_name()

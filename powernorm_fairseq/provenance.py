@@ -8,9 +8,8 @@ from . import __version__
 
 
 @functools.cache
-def commit() -> str:
-    """Of the checkout that this runs from; the version, if it is installed without one."""
-    root = Path(__file__).parents[1]
+def commit(root: Path = Path(__file__).parents[1]) -> str:
+    """Of a checkout, by default the one that this runs from; the version, if it is installed without one."""
     if not (root / ".git").exists():
         return f"v{__version__}"
     command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=10", "--exclude=*"]

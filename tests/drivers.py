@@ -1,7 +1,10 @@
 """Drive real fairseq: its trainer in this process, or its commands in others."""
 
+import os
 import shlex
 import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -113,6 +116,13 @@ def saved_weights(folder, name="checkpoint_last.pt"):
 def powernorm(*arguments):
     """The command, in this process. Returns its exit status."""
     return cli.main([str(argument) for argument in arguments])
+
+
+def start(arguments, **options):
+    command = [sys.executable, "-m", "powernorm_fairseq", *map(str, arguments)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env=environment, start_new_session=True, **output, **options)
 
 
 def rows(out):

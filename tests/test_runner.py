@@ -6,14 +6,12 @@ import resource
 import shlex
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 import sacrebleu
-from drivers import assert_same, planned, powernorm, rows, run, saved_weights
+from drivers import assert_same, planned, powernorm, rows, run, saved_weights, start
 
 from powernorm_fairseq.data_prep.prepared import Prepared
 from powernorm_fairseq.report.tables import tables
@@ -27,13 +25,6 @@ LONGER = ["optimization.max_update=120", "checkpoint.save_interval_updates=7", "
 @pytest.fixture
 def lm(small_corpus, tmp_path):
     return ["run", "lm", f"raw={small_corpus}", f"out={tmp_path}", *QUICK]
-
-
-def start(arguments, **options):
-    command = [sys.executable, "-m", "powernorm_fairseq", *map(str, arguments)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, env=environment, start_new_session=True, **output, **options)
 
 
 def model_of(out):
@@ -101,7 +92,7 @@ def trainings(out):
 
 def test_an_ablation_trains_only_the_norms_that_it_changes(lm, tmp_path):
     assert powernorm(*lm, "norms=[ln,pn]", "model.norm_backward=released,none") == 0
-    ln, same_ln, pn, ablated = rows(tmp_path)
+    ln, pn, same_ln, ablated = rows(tmp_path)
     assert trainings(tmp_path) == 3 and ablated["test"] != pn["test"]
     assert [same_ln[key] for key in ("test", "updates", "tid_mean")] == [
         ln[key] for key in ("test", "updates", "tid_mean")
@@ -176,6 +167,7 @@ def test_a_crash_shows_its_cause_and_is_tried_again(lm, capsys):
         ("model.decoder_layers,model.dropout=1:2:3", "has 3 values for the 2 keys"),
         ("checkpoint.finetune_from_model=nowhere.pt", "nowhere.pt is not a file"),
         ("data.valid=nowhere", "has no nowhere.txt, which data.valid=nowhere asks for"),
+        ("jobs=0", "jobs must be a number from 1"),
         ("launcher.nodes=2", "needs launcher=slurm"),
         ("raw=nowhere", "raw=nowhere is not a folder"),
         ("distributed_training.distributed_world_size=2", "cannot share an update evenly: .* is 1. .* multiple of 2"),

@@ -200,6 +200,26 @@ def test_fine_tuning_goes_on_from_the_running_state(pairs, tmp_path, mixed):
     assert_same(state(tuned), state(trainer))
 
 
+def test_mixed_batches_have_every_sentence_once_and_as_many_real_tokens(pairs):
+    def epochs(flags):
+        trainer, _ = make_trainer(pairs, f"{TRANSLATION} --required-batch-size-multiple 1 {flags}")
+        trainer.task.load_dataset("valid")
+        iterators = [trainer.get_train_iterator(1), trainer.get_valid_iterator("valid")]
+        found = [list(each.next_epoch_itr(shuffle=False)) for each in iterators]
+        return found[0], list(trainer.get_train_iterator(2, load_dataset=False).next_epoch_itr(shuffle=False)), found[1]
+
+    def ids(batches):
+        return [sorted(batch["id"].tolist()) for batch in batches]
+
+    def padding(batches):
+        return sum(batch["net_input"]["src_tokens"].eq(1).sum() for batch in batches)
+
+    (grouped, _, validation), (first, second, same_validation) = epochs(""), epochs("--mixed-batches")
+    assert sorted(sum(ids(first), [])) == sorted(sum(ids(second), [])) == list(range(150))
+    assert len(first) == len(grouped) and padding(first) > 3 * padding(grouped)
+    assert ids(first)[0] not in ids(second) and ids(validation) == ids(same_validation)
+
+
 def batches_in_an_epoch(pairs, flags):
     return len(make_trainer(pairs, flags)[1])
 
@@ -224,7 +244,7 @@ def test_synchronised_statistics_equal_one_large_batch(pairs, tmp_path, mixed):
         assert_same(saved_weights(tmp_path / folder), saved_weights(tmp_path / "one"), 5e-5)
 
 
-@pytest.mark.parametrize("norm", ["pn", "un"])
+@pytest.mark.parametrize("norm", ["pn", "un --mixed-batches"])
 def test_a_resumed_run_equals_an_uninterrupted_one(text, tmp_path, norm):
     # Wide enough for the compiled dropout and norms.
     flags = f"{LM} --norm {norm} --decoder-embed-dim 128 --decoder-input-dim 128 --decoder-output-dim 128"

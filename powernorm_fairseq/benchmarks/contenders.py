@@ -1,8 +1,12 @@
 """The commands that are compared: ours as a recipe gives them, and stock fairseq's for the same model and data."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from fairseq import options, tasks
 from fairseq.data import Dictionary
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.trainer import Trainer
 
 from ..experiments.planning import plan, recipe
 from ..experiments.planning.request import parse_request
@@ -19,13 +23,21 @@ def with_settings(run: Run, settings: recipe.Settings) -> Run:
     return replace(run, settings=run.settings | settings)
 
 
+def trainer_for(run: Run, folder: str) -> Trainer:
+    arguments = [*run.train_command(Path(folder))[1:], "--num-workers", "0"]
+    cfg = convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_parser(), arguments))
+    task = tasks.setup_task(cfg.task)
+    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+
+
 def stock(command: list[str]) -> list[str]:
     """The same command for fairseq's own pre-norm transformer, criterion and optimizer."""
     translation = "transformer_pn" in command
+    stock_loss = "adaptive_loss" if "--adaptive-softmax-cutoff" in command else "cross_entropy"
     names = {
         "transformer_pn": ["transformer_iwslt_de_en", "--encoder-normalize-before", "--decoder-normalize-before"],
         "transformer_lm_pn": ["transformer_lm", "--decoder-normalize-before"],
-        "fused_cross_entropy": ["label_smoothed_cross_entropy" if translation else "cross_entropy"],
+        "fused_cross_entropy": ["label_smoothed_cross_entropy" if translation else stock_loss],
         "fused_adam": ["adam"],
     }
     result, words = [], iter(command)

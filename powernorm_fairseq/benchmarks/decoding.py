@@ -13,27 +13,19 @@ from ..experiments.planning import plan
 from ..experiments.planning.request import parse_request
 from ..experiments.planning.run import Run
 from ..experiments.runner import ensure
+from . import ctranslate
 from .contenders import planned, stock, with_settings
 from .measure import Comparison, Sample, compared, interleaved, run_command
 
 PAIRS = [("ln", "stock"), ("pn", "ln")]
-FIXED_LENGTH = [
-    "--min-len",
-    "24",
-    "--max-len-b",
-    "24",
-]  # the test set's mean, which untrained weights would not keep to
+MEAN_LENGTH = 24  # of the test set, which untrained weights would not keep to
+FIXED_LENGTH = ["--min-len", str(MEAN_LENGTH), "--max-len-b", str(MEAN_LENGTH)]
 
 
 def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
     rounds = 1 if gpu else 3
     with tempfile.TemporaryDirectory() as scratch:
-        # Those of `powernorm run CORPUS scale=cpu`, which are trained now unless they are there already.
-        request = parse_request(corpus, [*keys, "scale=cpu", "norms=[ln,pn]"])
-        ln, pn = plan.runs(request, plan.variants(request), plan.prepare_data(request))
-        list(ensure(request, [ln, pn]))
-        if not (ln.model_file.exists() and pn.model_file.exists()):
-            raise UserError(f"The {corpus} models to decode with could not be trained.")
+        ln, pn = _trained(corpus, keys, "ln,pn")
         files = {"ln": ln.model_file, "pn": pn.model_file, "stock": _saved(ln, Path(scratch, "stock"), ln.model_file)}
         yield from _compare(ln, "trained cpu-scale model", files, _one_in(1 if gpu else 4), rounds)
         if not gpu:
@@ -44,6 +36,27 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
             files["stock"] = _saved(run, Path(scratch, "paper-stock"), files["ln"])
             options = [*_one_in(24), *FIXED_LENGTH] if run.data.languages else []
             yield from _compare(run, "untrained paper model", files, options, rounds)
+
+
+def against_ctranslate2(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
+    if gpu:
+        return
+    (ln,) = _trained(corpus, keys, "ln")
+    yield ctranslate.compare(f"beam 5, {corpus} trained cpu-scale model", ln.model_file, ln.data.folder, batches=12)
+    run = planned(corpus, [*keys, "scale=paper", "norms=ln"])
+    with tempfile.TemporaryDirectory() as scratch:
+        work = f"beam 5, {corpus} untrained paper model"
+        yield ctranslate.compare(work, _saved(run, Path(scratch)), run.data.folder, batches=2, length=MEAN_LENGTH)
+
+
+def _trained(corpus: str, keys: list[str], norms: str) -> list[Run]:
+    """Those of `powernorm run CORPUS scale=cpu`, which are trained now unless they are there already."""
+    request = parse_request(corpus, [*keys, "scale=cpu", f"norms={norms}"])
+    runs = plan.runs(request, plan.variants(request), plan.prepare_data(request))
+    list(ensure(request, runs))
+    if not all(run.model_file.exists() for run in runs):
+        raise UserError(f"The {corpus} models to decode with could not be trained.")
+    return runs
 
 
 def _one_in(batches: int) -> list[str]:

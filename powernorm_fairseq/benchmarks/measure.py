@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UserError
@@ -28,7 +29,7 @@ class Sample(NamedTuple):
 
 class Comparison(NamedTuple):
     work: str
-    unit: str  # a time ("ms") or a rate ("…/s")
+    unit: str  # a time ("ms", "s") or a rate ("…/s")
     ours: str
     peer: str
     our_value: float
@@ -67,11 +68,13 @@ def compared(work: str, unit: str, samples: dict[str, Sample], pairs: Iterable[t
     ]
 
 
-def run_command(command: list[str]) -> Sample:
+def run_command(command: list[str], checkout: Path | None = None) -> Sample:
     """Run a fairseq or powernorm command in a new interpreter. The value is its wall time in seconds."""
     module = command[0].replace("fairseq-", "fairseq_cli.").replace("-", "_").replace("powernorm", "powernorm_fairseq")
     # Stock fairseq must not inherit what a model of ours has set in this process.
     environment = {name: value for name, value in os.environ.items() if name not in KERNEL_CACHES}
+    if checkout:  # before the working folder, which may hold this package too
+        environment |= {"PYTHONPATH": str(checkout.absolute()), "PYTHONSAFEPATH": "1"}
     if "--user-dir" not in command:
         # Without the plugin, fairseq cannot load its own checkpoints. These are ones that the benchmark has just made.
         environment["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"

@@ -9,17 +9,13 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import options, tasks
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
 from ..diagnostics.recorder import SPECTRA_EVERY
-from ..experiments.planning.run import Run
-from .contenders import planned, with_settings
+from .contenders import planned, trainer_for, with_settings
 from .measure import Comparison
 
 ROUNDS = {"cpu": 30, "paper": 3}
@@ -29,7 +25,9 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
     for scale, rounds in ROUNDS.items():
         run = planned(corpus, [*keys, f"scale={scale}", "norms=ln"])  # the dearest: its shadow needs a pass of its own
         with tempfile.TemporaryDirectory() as folder:
-            plain, recording = (_trainer(with_settings(run, {"model.diagnostics": on}), folder) for on in (False, True))
+            plain, recording = (
+                trainer_for(with_settings(run, {"model.diagnostics": on}), folder) for on in (False, True)
+            )
             batches = itertools.cycle(plain.get_train_iterator(epoch=1).next_epoch_itr(shuffle=True))
             first = next(batches)
             for trainer in (plain, recording, plain, recording):  # compiling, and on a GPU recording this batch's graph
@@ -61,13 +59,6 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
             None,
             note.format(interval, *ratios.values()),
         )
-
-
-def _trainer(run: Run, folder: str) -> Trainer:
-    arguments = [*run.train_command(Path(folder))[1:], "--num-workers", "0"]
-    cfg = convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_parser(), arguments))
-    task = tasks.setup_task(cfg.task)
-    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
 
 
 def _seconds(trainer: Trainer, batch: dict[str, Any], number: int) -> float:

@@ -1,6 +1,7 @@
 """Run the chosen benchmarks, and keep their rows in a CSV file."""
 
 import csv
+import importlib.util
 import platform
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,13 +14,15 @@ from .. import hardware
 from ..experiments.planning.request import one_of
 from ..files import csv_text, write_text
 from ..provenance import commit
-from . import decoding, layers, preparation, recording, training
+from . import decoding, layers, preparation, recording, training, updates, whole_run
 from .measure import Comparison
 
 Record = dict[str, str]
 
 
-def run_benchmarks(parts: list[str], raw: dict[str, str | None], runs: Path, out: Path) -> None:
+def run_benchmarks(
+    parts: list[str], raw: dict[str, str | None], runs: Path, out: Path, before: Path | None = None
+) -> None:
     gpu = torch.cuda.is_available()
 
     def on(corpus: str, benchmark: Callable[..., Iterator[Comparison]]) -> Callable[[], Iterator[Comparison]]:
@@ -30,11 +33,18 @@ def run_benchmarks(parts: list[str], raw: dict[str, str | None], runs: Path, out
         "norms": lambda: layers.benchmark(gpu),
         "train": on("iwslt14", training.benchmark),
         "train-lm": on("ptb", training.benchmark),
+        "updates": on("iwslt14", updates.benchmark),
+        "updates-lm": on("ptb", updates.benchmark),
         "diagnostics": on("iwslt14", recording.benchmark),
         "diagnostics-lm": on("ptb", recording.benchmark),
         "generate": on("iwslt14", decoding.benchmark),
         "eval-lm": on("ptb", decoding.benchmark),
     }
+    if importlib.util.find_spec("ctranslate2"):
+        available["ctranslate2"] = on("iwslt14", decoding.against_ctranslate2)
+    if before:
+        for part, corpus in {"run": "iwslt14", "run-lm": "ptb"}.items():
+            available[part] = on(corpus, lambda corpus, keys, gpu: whole_run.benchmark(corpus, keys, before))
     if raw["wmt14"]:
         available["prepare"] = lambda: preparation.benchmark(str(raw["wmt14"]))
     chosen = [available[one_of("benchmark", part, available)] for part in parts or available]

@@ -7,4 +7,4 @@ from ..benchmarks.suite import run_benchmarks
 
 def main(arguments: Namespace) -> None:
     raw = {corpus: getattr(arguments, corpus) for corpus in ("iwslt14", "ptb", "wmt14")}
-    run_benchmarks(arguments.parts, raw, arguments.runs, arguments.out)
+    run_benchmarks(arguments.parts, raw, arguments.runs, arguments.out, arguments.before)

@@ -4,16 +4,19 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
+from tqdm import tqdm
+
 from .. import hardware
 from ..experiments.planning import machine, plan
 from ..experiments.planning.request import Request, parse_request
 from ..experiments.planning.run import Run, short_path
 from ..experiments.runner import ensure
 from ..experiments.running.execute import command_lines, finished
+from ..experiments.running.local import places
 from ..report.table_formats import markdown
 from ..report.tables import tables
 from ..results import runs_csv
-from ..results.result import FAILED, OK, RESULT, UNFINISHED, Result
+from ..results.result import FAILED, OK, RESULT, UNFINISHED, Result, grouped
 from .prepare import print_sources
 from .report import write
 
@@ -47,7 +50,8 @@ def compare(request: Request) -> tuple[list[Run], list[Result]]:
         found[run.folder] = replace(result, settings=run.planned.settings)
         if run.folder in waiting:
             line = f"[{len(found.keys() & waiting.keys())}/{len(waiting)}] {run.title}: {_outcome(result)}"
-            print(line, file=sys.stderr if result.status == FAILED else sys.stdout, flush=True)
+            tqdm.write(line, file=sys.stderr if result.status == FAILED else sys.stdout)  # above the other runs' bars
+            sys.stdout.flush()
     results = [found[run.folder] for run in runs]
     for table in tables(results):
         print(f"\n{markdown(table)}\n")
@@ -71,6 +75,8 @@ def _announce(request: Request, runs: list[Run], waiting: list[Run]) -> None:
     counts = (f"{len(data.lengths(split)):,} {split}" for split in ("train", "valid", "test"))
     print(f"Data: {data.label}, with {', '.join(counts)} lines{dropped}.")
     where = "the cluster" if request.launcher == "slurm" else hardware.describe(first.gpu)
+    if waiting and not request.launcher:
+        where += f", {len(places(grouped(waiting, lambda run: run.model_folder), request.jobs))} at a time"
     print(f"{len(waiting)} of {len(runs)} runs to do at {first.planned.scale} scale, on {where}:")
     to_do, models = {run.folder for run in waiting}, set()
     for run in runs:

@@ -6,8 +6,8 @@ from ..results import runs_csv
 from ..results.result import Result, grouped
 from .planning.request import Request
 from .planning.run import Run
-from .running.execute import execute, finished
-from .running.process import Worker
+from .running.execute import finished
+from .running.local import run_here
 from .running.score import stored_scores
 from .running.train import forget_if_lost
 
@@ -31,5 +31,6 @@ def ensure(request: Request, runs: list[Run]) -> Iterator[tuple[Run, Result]]:
             runs_csv.add(record, outcomes)  # a job that died could not
             yield from zip(group, outcomes, strict=True)
     else:
-        for group in by_model:
-            yield from zip(group, execute(group, Worker(group[0].gpu)), strict=True)
+        for group, outcomes in run_here(by_model, request.jobs):
+            yield from zip(group, outcomes, strict=True)
+    runs_csv.arrange(record, [run.planned.run for run in waiting])

@@ -14,7 +14,7 @@ from torch import Tensor
 from .cpu_dropout import Mask, gain_at
 from .cpu_kernel import Array, as_flat, helper, kernel
 from .cpu_softmax import exponentiate
-from .simd import LANES, fma, load, load_first, splat, store, store_first, total
+from .simd import LANES, fma, load, load_first, splat, store, store_first, total, transpose
 
 TILE = 8  # rows of a product that are held in registers
 BLOCK = 32  # queries at a time
@@ -90,9 +90,9 @@ def _copy(
 
 @helper
 def _transpose(source: Array, stride: int, out: Array, out_stride: int, rows: int, columns: int) -> None:
-    for j in range(columns):
-        for i in range(rows):
-            out[np.uint64(j * out_stride + i)] = source[np.uint64(i * stride + j)]
+    for i in range(0, rows, LANES):
+        for j in range(0, columns, LANES):
+            transpose(source, i * stride + j, stride, out, j * out_stride + i, out_stride)
 
 
 @helper

@@ -116,6 +116,27 @@ def store_first(typing: Any, array: Any, index: Any, count: Any, value: Any) -> 
     return types.void(array, types.intp, types.intp, _VECTOR), generate
 
 
+@intrinsic
+def transpose(typing: Any, source: Any, start: Any, stride: Any, out: Any, at: Any, out_stride: Any) -> Any:
+    """One square of LANES × LANES. Interleaving its two halves log₂(LANES) times turns rows into columns."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def row_of(kind: Any, array: Any, first: Any, step: Any, number: int) -> Any:
+            return _address(context, builder, kind, array, builder.add(first, builder.mul(step, step.type(number))))[0]
+
+        rows, half = (
+            [builder.load(row_of(source, *arguments[:3], n), align=2, typ=_FLOATS) for n in range(LANES)],
+            LANES // 2,
+        )
+        picks = [_INTS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [builder.shuffle_vector(rows[n], rows[n + half], pick) for n in range(half) for pick in picks]
+        for number, row in enumerate(rows):
+            builder.store(row, row_of(out, *arguments[3:], number), align=2)
+
+    return types.void(source, types.intp, types.intp, out, types.intp, types.intp), generate
+
+
 def _with_builder(signature: Any, build: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
     return signature, lambda context, builder, signature, arguments: build(builder, *arguments)
 

@@ -35,6 +35,7 @@ class SharedOptions(FairseqDataclass):
     layernorm_embedding: bool = option(False, "normalize the embeddings, with their stack's norm")
     checkpoint_activations: bool = option(False, "recompute each layer in backward, to save memory")
     autocast: str = option("off", "off or bf16: the precision of matrix products in training")
+    mixed_batches: bool = option(False, "draw training batches at random, instead of grouping sentences by length")
     diagnostics: bool = option(False, "record each norm's statistics and gradients in SAVE_DIR/diagnostics.csv")
     diagnostics_interval: Optional[int] = option(None, "updates between two records (50 on a CPU, 500 on a GPU)")
 
@@ -70,7 +71,7 @@ class LanguageModelConfig(SharedOptions):
     decoder_layerdrop: float = option(0.0, "probability of skipping a decoder layer")
     max_target_positions: Optional[int] = option(None, "longest target (1024; a language model's --tokens-per-sample)")
     share_decoder_input_output_embed: bool = option(False, "tie the decoder's input and output embeddings")
-    adaptive_softmax_cutoff: Optional[str] = option(None, "comma-separated cutoffs; needs --criterion adaptive_loss")
+    adaptive_softmax_cutoff: Optional[str] = option(None, "comma-separated cutoffs of an adaptive softmax")
     adaptive_softmax_factor: float = option(4.0, "how much narrower each further adaptive cluster is")
 
 

@@ -11,6 +11,7 @@ from ..models.config import run_setting
 from ..norms import BatchAxisNorm
 from . import compat
 from .beam_search import TwoStageBeamSearch
+from .mixed_batches import with_mixed_batches
 from .plain_search import with_plain_search
 from .update_hook import UpdateHook, hook_of
 
@@ -29,6 +30,9 @@ def hook_task(task: Any, model: NormComparisonModel) -> None:
     if hook_of(task) is None:  # an ensemble builds several models for one task
         task.update_hook = UpdateHook(task)
         compat.mend_task(task, model)
+        if model.options.mixed_batches:
+            split = run_setting(model.options, "dataset.train_subset", "train")
+            compat.wrap(task, "get_batch_iterator", partial(with_mixed_batches, task, split))
         compat.wrap(task, "build_generator", _with_faster_search)
 
 

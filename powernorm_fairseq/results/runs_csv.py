@@ -36,6 +36,11 @@ class Sheet:
             row for row, has in zip(self.rows, filled, strict=True) if 2 * sum(has) > len(has) and row != self.header
         ]
 
+    def write(self, path: Path) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([*self.above, self.header, *self.rows])
+        write_text(path, text.getvalue())
+
 
 def read_sheet(path: Path) -> Sheet:
     """Also as a spreadsheet saves it: with a byte-order mark, CRLF, semicolons or tabs."""
@@ -81,9 +86,18 @@ def add(path: Path, results: list[Result]) -> None:
             own += [""] * (len(names) - len(own))
             for column, value in result.cells().items():
                 own[names.index(column)] = "" if value is None else str(value)
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([*sheet.above, sheet.header, *sheet.rows])
-        write_text(path, text.getvalue())
+        sheet.write(path)
+
+
+def arrange(path: Path, runs: list[str]) -> None:
+    """Put these runs' rows into this order among themselves, whichever of them finished first."""
+    with FileLock(path.with_name(".runs.lock")):
+        sheet, rank = read_sheet(path), {run: number for number, run in enumerate(runs)}
+        rows = [row for row in sheet.runs() if sheet.named(row)["run"] in rank]
+        ordered = [list(row) for row in sorted(rows, key=lambda row: rank[sheet.named(row)["run"]])]
+        for row, cells in zip(rows, ordered, strict=True):
+            row[:] = cells
+        sheet.write(path)
 
 
 def _is_replaced(cells: dict[str, str], result: Result) -> bool:

@@ -1,11 +1,19 @@
 """The settings that depend on where a run takes place: its scale, its precision and its processes."""
 
+from typing import Any
+
 import torch
 
 from ... import hardware
+from ...data_prep.prepared import Prepared
 from ...errors import UserError
+from ...models.stack import LayerStack
 from .recipe import WORLD_SIZE, Settings
 from .request import Request
+
+PROCESS_BYTES = 2**30  # PyTorch, fairseq and the compiled kernels
+WEIGHT_BYTES = 24  # with its gradient, Adam's state, and copies while it is saved
+ACTIVATIONS = 20  # kept for backward in each layer, in multiples of the width
 
 
 def uses_gpu(request: Request) -> bool:
@@ -32,6 +40,19 @@ def precision(settings: Settings) -> str:
     if settings.get("common.fp16") or settings.get("common.memory_efficient_fp16"):
         return "fp16"
     return "amp" if settings.get("common.amp") else "bf16" if settings.get("model.autocast") == "bf16" else "fp32"
+
+
+def memory_needed(outline: Any, settings: Settings, data: Prepared) -> int:
+    """A generous estimate from the model's sizes. The outline has no vocabulary, so its matrices are added here."""
+    stacks = [module.stack for module in outline.modules() if isinstance(module, LayerStack)]
+    words = data.dictionary_size()
+    weights = sum(weight.numel() for weight in outline.parameters()) + (len(stacks) + 1) * words * stacks[0].width
+    longest = settings.get("task.tokens_per_sample") or settings.get("task.max_words") or 256
+    tokens = settings.get("dataset.max_tokens") or settings["dataset.batch_size"] * longest
+    per_token = sum(stack.layers * (ACTIVATIONS * stack.width + 2 * stack.ffn_width) for stack in stacks)
+    if settings["criterion._name"] != "fused_cross_entropy":
+        per_token += 3 * words  # the logits, their softmax and its gradient
+    return PROCESS_BYTES + WEIGHT_BYTES * weights + 4 * tokens * per_token
 
 
 def spread_over_devices(request: Request, settings: Settings) -> Settings:

@@ -105,8 +105,10 @@ def _unseeded_run(request: Request, variant: Variant, data: Prepared) -> Run:
     given = given_norm_options(model.options).items()
     scoring = {f"norm_{name}": value for name, value in given if all_options()[name].scoring_only}
     warmup = max((getattr(layer, "warmup_updates", 0) for layer in sited_norms(model).values()), default=0)
-    gpu = machine.uses_gpu(request)
-    return Run(request.out.absolute(), data, kind, settings, scoring, names.score, gpu, warmup, planned, variant.norm)
+    gpu, memory = machine.uses_gpu(request), machine.memory_needed(model, settings, data)
+    return Run(
+        request.out.absolute(), data, kind, settings, scoring, names.score, gpu, warmup, memory, planned, variant.norm
+    )
 
 
 def _settings(request: Request, norm: str, overrides: Settings) -> Settings:

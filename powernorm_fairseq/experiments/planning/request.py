@@ -22,7 +22,7 @@ SCALES = ("paper", "cpu", "smoke", "quickstart")
 LAUNCHERS = ("local", "slurm")
 TEXT_KEYS = ("scale", "raw", "out", "downloads", "source", "target", "launcher")
 SIZE_KEYS, FILE_KEYS = ("data.subwords", "data.train_lines"), tuple(f"data.{split}" for split in SPLITS)
-OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "dry_run", "report", *SIZE_KEYS, *FILE_KEYS)
+OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "jobs", "dry_run", "report", *SIZE_KEYS, *FILE_KEYS)
 BASELINE = "ln"
 MAX_RUNS = 1000  # in one command
 
@@ -38,6 +38,7 @@ class Request:
     raw: str | None = None
     source: str | None = None
     target: str | None = None
+    jobs: int | None = None  # None: as many as fill the machine
     dry_run: bool = False
     report: bool = True
     launcher: str | None = None
@@ -86,6 +87,10 @@ def parse_request(corpus: str, arguments: list[str]) -> Request:
             request.norms = _items(key, text, r"[A-Za-z]\w*", "names, such as [ln,pn]")
         elif key == "seeds":
             request.seeds = [int(seed) for seed in _items(key, text, r"0|[1-9][0-9]{0,8}", "numbers, such as [1,2]")]
+        elif key == "jobs":
+            if not re.fullmatch(r"[1-9][0-9]{0,3}", text):
+                raise UserError(f"jobs must be a number from 1 to 9999, not {text!r}.")
+            request.jobs = int(text)
         elif key in ("dry_run", "report"):
             setattr(request, key, one_of(key, text.lower(), ("true", "false")) == "true")
         elif key in FILE_KEYS:
@@ -114,6 +119,8 @@ def _check(request: Request) -> None:
     for key in ("nodes", "gpus_per_node"):
         if not isinstance(value := request.launcher_options.get(key, 1), int) or value < 1:
             raise UserError(f"launcher.{key} must be a positive number, not {value!r}.")
+    if request.jobs and request.launcher:
+        raise UserError("jobs counts runs on this machine, and does not go with a launcher.")
     if request.launcher_options and not request.launcher:
         raise UserError(f"launcher.{min(request.launcher_options)} needs launcher=slurm or launcher=local.")
     if ":" in str(request.out.absolute()):

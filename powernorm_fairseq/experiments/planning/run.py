@@ -31,6 +31,7 @@ class Run:
     score: str  # the score's identity
     gpu: bool
     norm_warmup: int  # in updates; a model that is no older has not used its running statistics
+    memory: int  # what one process of its training is expected to need at most, in bytes
     planned: Result  # with the columns that are known beforehand
     title: str
 

@@ -19,6 +19,8 @@ from typing import Any
 import torch
 
 POLL_SECONDS = 0.5
+# Starting one process polls all others, and two threads that poll the same one can lose its exit status.
+_POLLING = threading.Lock()
 
 
 class CommandFailed(Exception):
@@ -58,21 +60,27 @@ def _follow(processes: list[Any], log: Path, on_line: Callable[[str], Any], chec
     lines = [""]
     with open(log, "a+", encoding="utf-8", errors="replace", newline="\n") as output:
         try:
-            for process in processes:
-                process.start()
+            with _POLLING:
+                for process in processes:
+                    process.start()
+            codes: list[int | None] = [None] * len(processes)
             running = True
             while running:
-                wait([process.sentinel for process in processes if process.exitcode is None], POLL_SECONDS)
+                wait(
+                    [process.sentinel for process, code in zip(processes, codes, strict=True) if code is None],
+                    POLL_SECONDS,
+                )
                 check_wanted()
-                codes = [process.exitcode for process in processes]
+                with _POLLING:
+                    codes = [process.exitcode for process in processes]
                 running = None in codes and not any(codes)  # if one fails, the others would wait for it for ever
                 *complete, rest = (lines.pop() + output.read()).split("\n")
                 for line in complete:
                     on_line(line)
                 lines += [*complete, rest]
         finally:
-            for process in processes:
-                if process.is_alive():
+            with _POLLING:
+                for process in (process for process in processes if process.is_alive()):
                     process.kill()
                     process.join()
     if code := next((code for code in codes if code), 0):
