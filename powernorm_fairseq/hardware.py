@@ -93,12 +93,12 @@ def prefers_onednn() -> bool:
 
 def tune_process() -> None:
     """For when training or decoding starts. These settings last, and hold for everything else in the process."""
-    reuse_freed_memory()
+    _reuse_freed_memory()
     _keep_few_kernels()
 
 
 @functools.cache
-def reuse_freed_memory() -> None:
+def _reuse_freed_memory() -> None:
     """By default glibc hands each large tensor back to the system, and the next one pays a fault for every page."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4  # malloc.h's M_TRIM_THRESHOLD and M_MMAP_MAX
@@ -108,9 +108,9 @@ def reuse_freed_memory() -> None:
 
 
 def _keep_few_kernels() -> None:
-    """oneDNN keeps a kernel for each of 1,024 shapes. They lie between freed tensors, and so double the heap.
+    """oneDNN keeps a kernel for each of 1,024 shapes. They lie between freed tensors, and so enlarge the heap.
 
-    Layers repeat the few shapes of one batch, and the next batch has others, so a small cache is as fast.
+    Our products come in few enough sizes for half as many.
     """
     for name in KERNEL_CACHES:
-        os.environ.setdefault(name, os.environ.get("KC", "512"))
+        os.environ.setdefault(name, "512")

@@ -137,7 +137,7 @@ from drivers import LM, build
 from powernorm_fairseq.kernels.linear import _onednn
 cfg, _, model = build(sys.argv[1], LM)
 model.prepare_for_inference_(cfg)
-for rows in [8, *range(9, 100), 8]:
+for rows in [8, *range(9, 600), 8]:
     _onednn(torch.ones(rows, 16), torch.ones(16, 16))
 """
 

@@ -20,6 +20,7 @@ from .measure import Comparison, Sample, compared, interleaved, run_command
 PAIRS = [("ln", "stock"), ("pn", "ln")]
 MEAN_LENGTH = 24  # of the test set, which untrained weights would not keep to
 FIXED_LENGTH = ["--min-len", str(MEAN_LENGTH), "--max-len-b", str(MEAN_LENGTH)]
+LONG_TEXT = ["--gen-subset", "train"]  # the test set would take a second
 
 
 def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
@@ -27,7 +28,9 @@ def benchmark(corpus: str, keys: list[str], gpu: bool) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as scratch:
         ln, pn = _trained(corpus, keys, "ln,pn")
         files = {"ln": ln.model_file, "pn": pn.model_file, "stock": _saved(ln, Path(scratch, "stock"), ln.model_file)}
-        yield from _compare(ln, "trained cpu-scale model", files, _one_in(1 if gpu else 4), rounds)
+        yield from _compare(
+            ln, "trained cpu-scale model", files, _one_in(1 if gpu else 4) if ln.data.languages else LONG_TEXT, rounds
+        )
         if not gpu:
             run = planned(corpus, [*keys, "scale=paper", "norms=ln"])
             files = {
@@ -85,7 +88,7 @@ def _saved(run: Run, folder: Path, stock_copy_of: Path | None = None) -> Path:
 
 def _compare(run: Run, model: str, files: dict[str, Path], options: list[str], rounds: int) -> Iterator[Comparison]:
     # With this multiple, stock fairseq drops no sentence either.
-    options = [*(options if run.data.languages else []), "--required-batch-size-multiple", "1"]
+    options = [*options, "--required-batch-size-multiple", "1"]
     commands = {name: [*run.evaluate_command("test", path), *options] for name, path in files.items()}
     commands["stock"] = stock(commands["stock"])
     samples = interleaved({name: partial(_evaluate, command) for name, command in commands.items()}, rounds)

@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from torch import nn
 
-from .. import hardware
 from ..norms import build_norm
 from ..norms.updates import NormUpdates
 from .measure import Comparison, Sample, compared, interleaved
 
-SIZES = ((4096, 512), (4096, 1024), (256, 256), (3001, 328))  # tokens × width: the paper's, small, and awkward
+SIZES = ((3480, 512), (3384, 768), (256, 256))  # tokens × width
+GPU_SIZES = ((4096, 512), (4096, 1024))
 OPTIONS = {"pn": {"groups": 4, "warmup": 0}, "pn_v": {"groups": 4}, "bn": {}, "rbn": {}}
 PADDING = 0.1
 ROUNDS, CALLS = 15, 10
@@ -20,9 +20,8 @@ PEER = "nn.LayerNorm"
 
 
 def benchmark(gpu: bool) -> Iterator[Comparison]:
-    hardware.reuse_freed_memory()  # for both sides; otherwise page faults would be most of what is timed
     # On a GPU each norm and width takes seconds to compile. pn_v and rbn run the same kernels as pn and bn.
-    sizes, names = (SIZES[:2], ("pn", "bn")) if gpu else (SIZES, tuple(OPTIONS))
+    sizes, names = (GPU_SIZES, ("pn", "bn")) if gpu else (SIZES, tuple(OPTIONS))
     for tokens, width in sizes:
         for training in (True, False):
             steps = {name: _step(name, tokens, width, training, gpu) for name in (PEER, *names)}

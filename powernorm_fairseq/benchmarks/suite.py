@@ -47,7 +47,8 @@ def run_benchmarks(
             available[part] = on(corpus, lambda corpus, keys, gpu: whole_run.benchmark(corpus, keys, before))
     if raw["wmt14"]:
         available["prepare"] = lambda: preparation.benchmark(str(raw["wmt14"]))
-    chosen = [available[one_of("benchmark", part, available)] for part in parts or available]
+    asked = {one_of("benchmark", part, available) for part in parts or available}
+    chosen = [available[part] for part in available if part in asked]  # `norms` first, with the default allocator
 
     path = out / f"bench_{'gpu' if gpu else 'cpu'}.csv"
     out.mkdir(parents=True, exist_ok=True)

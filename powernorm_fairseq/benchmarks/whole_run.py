@@ -8,18 +8,17 @@ from pathlib import Path
 from ..provenance import commit
 from .measure import Comparison, Sample, compared, interleaved, run_command
 
-UPDATES = {"iwslt14": 300, "ptb": 300}
+UPDATES = 300
 
 
 def benchmark(corpus: str, keys: list[str], before: Path) -> Iterator[Comparison]:
-    updates = UPDATES[corpus]
-    keys = [*keys, "scale=cpu", "norms=ln,pn", "seeds=1,2", f"optimization.max_update={updates}"]
-    keys += [f"lr_scheduler.warmup_updates={updates // 5}"]
+    keys = [*keys, "scale=cpu", "norms=ln,pn", "seeds=1,2", f"optimization.max_update={UPDATES}"]
+    keys += [f"lr_scheduler.warmup_updates={UPDATES // 5}"]
     if corpus == "iwslt14":  # a model this young does not know when to stop
         keys += ["generation.max_len_a=1", "generation.max_len_b=5"]
     peer = f"at {commit(before)}"
     contenders = {name: partial(_timed, corpus, keys, root) for name, root in {"now": None, peer: before}.items()}
-    work = f"powernorm run {corpus}, four cpu-scale runs of {updates} updates"
+    work = f"powernorm run {corpus}, four cpu-scale runs of {UPDATES} updates"
     yield from compared(work, "s", interleaved(contenders, 1), [("now", peer)])
 
 

@@ -14,10 +14,11 @@ from torch import Tensor
 from .cpu_dropout import Mask, gain_at
 from .cpu_kernel import Array, as_flat, helper, kernel
 from .cpu_softmax import exponentiate
-from .simd import LANES, fma, load, load_first, splat, store, store_first, total, transpose
+from .simd import LANES, fma, load, load_first, prefetch, splat, store, store_first, total, transpose
 
 TILE = 8  # rows of a product that are held in registers
 BLOCK = 32  # queries at a time
+CACHE_LINE = 64  # bytes
 
 
 class Plan(NamedTuple):
@@ -76,6 +77,13 @@ class _Attention(torch.autograd.Function):
 @helper
 def _padded(size: int, multiple: int) -> int:
     return size + -size % multiple
+
+
+@helper
+def _fetch(rows: Array, stride: int, starts: Array, sentence: int) -> None:
+    """A head reads a piece of each row, which the processor does not foresee."""
+    for at in range(starts[sentence] * stride, starts[sentence + 1] * stride, CACHE_LINE // rows.itemsize):
+        prefetch(rows, at)
 
 
 @helper
@@ -150,6 +158,8 @@ def _forward(
         mask = key, second_key, threshold, gain
         length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
         s = _padded(all_keys, LANES)
+        _fetch(queries, q_stride, starts, sentence)
+        _fetch(memory, m_stride, key_starts, sentence)
         v, k_t = np.zeros(s * d, np.float32), np.zeros(d * s, np.float32)
         q, weights = np.zeros(BLOCK * d, np.float32), np.zeros(BLOCK * s, np.float32)
         for head in range(heads):
@@ -181,6 +191,11 @@ def _backward(
         mask = key, second_key, threshold, gain
         length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
         s = _padded(all_keys, LANES)
+        for rows_of_queries in (queries, dqueries):
+            _fetch(rows_of_queries, q_stride, starts, sentence)
+        for rows_of_keys in (memory, dmemory):
+            _fetch(rows_of_keys, m_stride, key_starts, sentence)
+        _fetch(dout, width, starts, sentence)
         k, k_t, v_t = np.zeros(s * d, np.float32), np.zeros(d * s, np.float32), np.zeros(d * s, np.float32)
         dk, dv = np.zeros(s * d, np.float32), np.zeros(s * d, np.float32)
         q, do = np.zeros(BLOCK * d, np.float32), np.zeros(BLOCK * d, np.float32)
@@ -223,24 +238,51 @@ def _backward(
 def _attend_rows(
     queries: Array, q_stride: int, memory: Array, m_stride: int, visible: Array, width: int, heads: int, out: Array
 ) -> None:
-    size = width // heads
-    for row in prange(len(visible)):
-        places, weights = np.empty(visible.shape[1], np.int64), np.empty(visible.shape[1] + LANES, np.float32)
-        keys = 0
-        for other in visible[row]:
-            if other >= 0:
-                places[keys] = (other + 1) * m_stride - 2 * width
-                keys = keys + 1
-        for head in range(0, width, size):
-            for n in range(keys):
+    size, s = width // heads, _padded(visible.shape[1], LANES)
+    whole = size - size % LANES
+    for task in prange(-(-len(visible) // TILE)):
+        weights, q = np.empty(heads * s, np.float32), np.empty(width, np.float32)
+        places, gains = np.empty(s, np.int64), np.empty(heads, np.float32)
+        for row in range(task * TILE, min((task + 1) * TILE, len(visible))):
+            _copy(queries, row * q_stride, 0, q, 0, 0, 1, width, size**-0.5)
+            keys = _score_rows(q, memory, m_stride, visible[row], places, weights, s, heads, size)
+            for head in range(heads):
+                gains[head] = 1 / exponentiate(weights, head * s, keys, weights, head * s)[1] if keys else 0
+            for head in range(heads):
+                for j in range(head * size, (head + 1) * size, LANES):
+                    count = LANES if j < head * size + whole else size - whole
+                    sums = _mix_rows(weights, head * s, memory, places, keys, width + j, count)
+                    store_first(out, row * width + j, count, sums * splat(gains[head]))
+
+
+@helper
+def _score_rows(
+    q: Array, memory: Array, stride: int, visible: Array, places: Array, scores: Array, s: int, heads: int, size: int
+) -> int:
+    """Fills `places` with where each visible key begins, and `scores` [heads, s]. Returns the number of keys."""
+    keys, whole = 0, size - size % LANES
+    for other in visible:
+        if other >= 0:
+            places[np.uint64(keys)] = at = (other + 1) * stride - 2 * heads * size
+            for head in range(heads):
+                first = head * size
                 sums = splat(0)
-                for j in range(head, head + size, LANES):
-                    q = load_first(queries, row * q_stride + j, head + size - j, 0)
-                    sums = fma(q, load_first(memory, places[n] + j, head + size - j, 0), sums)
-                weights[n] = total(sums) * np.float32(size**-0.5)
-            gain = splat(1 / exponentiate(weights, 0, keys, weights, 0)[1] if keys else 0)
-            for j in range(head, head + size, LANES):
-                sums = splat(0)
-                for n in range(keys):
-                    sums = fma(splat(weights[n]), load_first(memory, places[n] + width + j, head + size - j, 0), sums)
-                store_first(out, row * width + j, head + size - j, sums * gain)
+                for j in range(first, first + whole, LANES):
+                    sums = fma(load(q, j), load(memory, at + j), sums)
+                    prefetch(memory, at + heads * size + j)  # the value
+                if whole < size:
+                    j, count = first + whole, size - whole
+                    sums = fma(load_first(q, j, count, 0), load_first(memory, at + j, count, 0), sums)
+                scores[np.uint64(head * s + keys)] = total(sums)
+            keys += 1
+    return keys
+
+
+@helper
+def _mix_rows(weights: Array, first: int, memory: Array, places: Array, keys: int, column: int, count: int) -> Any:
+    """One vector of the weighted sum of the values. Two sums, so that one addition need not wait for the last."""
+    even = odd = splat(0)
+    for n in range(keys):
+        values = load_first(memory, places[np.uint64(n)] + column, count, 0)
+        even, odd = odd, fma(splat(weights[np.uint64(first + n)]), values, even)
+    return even + odd

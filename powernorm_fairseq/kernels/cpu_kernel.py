@@ -13,8 +13,8 @@ Array = NDArray[Any]
 FAST_MATH = {"reassoc", "contract"}
 FLAT_DTYPES = (torch.float32, torch.bfloat16)
 
-# For a function that loops call.
-helper = numba.njit(fastmath=FAST_MATH, error_model="numpy")
+# For a function that loops call. It allocates nothing, so it can do without counting references to its arrays.
+helper = numba.njit(fastmath=FAST_MATH, error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 
 def as_array(tensor: torch.Tensor) -> Array:

@@ -1,5 +1,8 @@
 """Matrix products, on the library that is fastest on this processor."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -9,17 +12,36 @@ from torch import Tensor, nn
 from .. import hardware
 from .backends import is_observed
 
+USUAL_SEARCH_ROWS = 256
+_reordered: ContextVar[dict[Tensor, Tensor] | None] = ContextVar("reordered", default=None)
+
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x [..., I] · weight [O, I]ᵀ + bias [O]: [..., O]."""
-    if uses_onednn(x) and not torch.is_autocast_enabled("cpu"):
+    if not uses_onednn(x) or torch.is_autocast_enabled("cpu"):
+        return F.linear(x, weight, bias)
+    if torch.is_grad_enabled():
         return _OneDnnLinear.apply(x, weight, bias)
-    return F.linear(x, weight, bias)
+    if (reordered := _reordered.get()) is not None:
+        if weight not in reordered:
+            reordered[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_SEARCH_ROWS)
+        weight = reordered[weight]
+    return _onednn(x, weight, bias)
+
+
+@contextlib.contextmanager
+def weights_held_still() -> Iterator[None]:
+    """Within this, oneDNN lays out each weight once, instead of at every product."""
+    token = _reordered.set({})
+    try:
+        yield
+    finally:
+        _reordered.reset(token)
 
 
 def usual_rows(rows: int) -> int:
     """The next of a few sizes. oneDNN compiles a kernel for each new shape, which takes as long as a small product."""
-    return rows + -rows % (8 if rows <= 64 else 32)
+    return rows + -rows % (8 if rows <= 64 else 32 if rows <= 1024 else 64)
 
 
 def weight_gradient(dy: Tensor, x: Tensor) -> Tensor:

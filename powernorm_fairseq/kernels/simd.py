@@ -117,6 +117,16 @@ def store_first(typing: Any, array: Any, index: Any, count: Any, value: Any) -> 
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, array, *arguments)[0], _F32.as_pointer())
+        to_read, into_second_level, as_data = _I32(0), _I32(2), _I32(1)
+        _call(builder, "prefetch.p0", ir.VoidType(), pointer, to_read, into_second_level, as_data)
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def transpose(typing: Any, source: Any, start: Any, stride: Any, out: Any, at: Any, out_stride: Any) -> Any:
     """One square of LANES × LANES. Interleaving its two halves log₂(LANES) times turns rows into columns."""
 

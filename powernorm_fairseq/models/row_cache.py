@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .attention import Attention, Packed
 
-FIRST_CAPACITY = 16  # steps; it doubles when full
+SPARE_STEPS = 32  # a full history grows by these, or doubles if that is more
 
 
 class RowCache:
@@ -41,7 +41,7 @@ class RowCache:
         qkv, start = attention.projected(x.squeeze(1), self.packed[attention]), self.written - len(x)
         store = self.history.get(attention, qkv[:0, attention.width :])
         if len(store) < self.written:
-            self.history[attention] = store.new_empty(max(2 * self.written, FIRST_CAPACITY * len(x)), store.shape[1])
+            self.history[attention] = store.new_empty(start + max(start, SPARE_STEPS * len(x)), store.shape[1])
             self.history[attention][:start] = store[:start]
         self.history[attention][start : self.written] = qkv[:, attention.width :]
         return self._attend(attention, qkv, self.history[attention], self.ancestors)

@@ -12,7 +12,7 @@ import torch
 from fairseq.sequence_generator import SequenceGenerator
 
 from ..kernels import backends
-from ..kernels.linear import usual_rows
+from ..kernels.linear import usual_rows, weights_held_still
 from ..models.translation import TranslationModel
 
 Hypotheses = list[list[dict[str, torch.Tensor]]]  # for each sentence, the best first
@@ -22,7 +22,8 @@ def with_plain_search(generator: Any, stock: Callable[..., Hypotheses], sample: 
     """A wrapper for the generator's `_generate`."""
     asks_for_more = rest or any(value is not None for value in options.values())
     loops = None if asks_for_more else _loops_for(generator)
-    found = loops and _Search(generator, loops, sample["net_input"]["src_tokens"]).run()
+    with weights_held_still():
+        found = loops and _Search(generator, loops, sample["net_input"]["src_tokens"]).run()
     return found or stock(sample, *rest, **options)
 
 
