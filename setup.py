@@ -25,7 +25,7 @@ setup(
         "jinja2",
         "joblib",
         "matplotlib>=3.9",
-        "numba>=0.60",
+        "numba>=0.62",
         "pooch>=1.8",
         "psutil",
         "regex",

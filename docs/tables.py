@@ -24,6 +24,7 @@ from powernorm_fairseq.results.metrics import METRICS
 
 ROOT = Path(__file__).parents[1]
 RUNS = ROOT / "results" / "runs.csv"
+CHECKS = RUNS.with_name("checks.csv")  # runs that show that a recipe works, and bear on no claim
 PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # The pairs of norms that the claims turn on.
@@ -108,14 +109,18 @@ def tid(found: list[Table]) -> str:
     return tabulate(cells, header, "github", disable_numparse=True)
 
 
-SUMMARIES = {"scores": scores, "contrasts": contrasts, "changes": changes, "tid": tid}
+SUMMARIES = {"scores": scores, "checks": scores, "contrasts": contrasts, "changes": changes, "tid": tid}
 
 
 def render(kind: str, pattern: str) -> str:
     if kind not in SUMMARIES:
         rows = suite.read_records(RUNS.with_name(kind))
         return suite.markdown([row for row in rows if re.search(pattern, BENCHMARK_TEXT.format_map(row))])
-    rows = [row for row in runs_csv.read(RUNS) if re.search(pattern, RUN_TEXT.format_map(row.cells()))]
+    rows = [
+        row
+        for row in runs_csv.read(CHECKS if kind == "checks" else RUNS)
+        if re.search(pattern, RUN_TEXT.format_map(row.cells()))
+    ]
     # The runs shared their machines, so their rates would mislead.
     return SUMMARIES[kind](tables([replace(row, tokens_per_second=None) for row in rows]))
 

@@ -25,6 +25,7 @@ EDITS = {
     "blank headings": lambda header, row: [[*header, "", ""], [*row, "one", "two\r\nlines;  x"]],
     "repeated headings": lambda header, row: [[*header, "note", "note", "test"], [*row, "one", "two", "three"]],
     "cells without a heading": lambda header, row: [header, [*row, "one", "two"]],
+    "retyped headings": lambda header, row: [[name.replace("_", " ").title() for name in header], row],
     "a column in front": lambda header, row: [["note", *header], ["one", *row]],
     "notes": lambda header, row: [
         ["My runs"],

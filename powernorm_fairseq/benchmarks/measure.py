@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ class Comparison(NamedTuple):
         return self.our_value / self.peer_value if self.unit.endswith("/s") else self.peer_value / self.our_value
 
 
-def interleaved(contenders: dict[str, Callable[[], Sample]], rounds: int) -> dict[str, Sample]:
+def interleaved(contenders: Mapping[str, Callable[[], Sample]], rounds: int) -> dict[str, Sample]:
     """Take turns, so that a machine that slows down slows everyone down."""
     taken = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
     return {

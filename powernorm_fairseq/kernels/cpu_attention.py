@@ -18,6 +18,7 @@ from .simd import LANES, fma, load, load_first, prefetch, splat, store, store_fi
 
 TILE = 8  # rows of a product that are held in registers
 BLOCK = 32  # queries at a time
+FEW_SENTENCES = 16  # with fewer, threads share out the heads too
 CACHE_LINE = 64  # bytes
 
 
@@ -154,7 +155,9 @@ def _forward(
 ) -> None:  # fmt: skip
     size = width // heads
     d = _padded(size, LANES)
-    for sentence in prange(len(starts) - 1):
+    parts = heads if len(starts) <= FEW_SENTENCES else 1
+    for task in prange((len(starts) - 1) * parts):
+        sentence, part = divmod(np.int64(task), parts)
         mask = key, second_key, threshold, gain
         length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
         s = _padded(all_keys, LANES)
@@ -162,7 +165,7 @@ def _forward(
         _fetch(memory, m_stride, key_starts, sentence)
         v, k_t = np.zeros(s * d, np.float32), np.zeros(d * s, np.float32)
         q, weights = np.zeros(BLOCK * d, np.float32), np.zeros(BLOCK * s, np.float32)
-        for head in range(heads):
+        for head in range(part, heads, parts):
             at = (key_starts[sentence] + 1) * m_stride - 2 * width + head * size
             _copy(memory, at, m_stride, v, 0, d, all_keys, size, 1.0)
             _transpose(v, d, k_t, s, all_keys, size)
@@ -187,7 +190,9 @@ def _backward(
     """The weights are computed again, so that forward keeps nothing of size N × M."""
     size = width // heads
     d = _padded(size, LANES)
-    for sentence in prange(len(starts) - 1):
+    parts = heads if len(starts) <= FEW_SENTENCES else 1
+    for task in prange((len(starts) - 1) * parts):
+        sentence, part = divmod(np.int64(task), parts)
         mask = key, second_key, threshold, gain
         length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
         s = _padded(all_keys, LANES)
@@ -200,7 +205,7 @@ def _backward(
         dk, dv = np.zeros(s * d, np.float32), np.zeros(s * d, np.float32)
         q, do = np.zeros(BLOCK * d, np.float32), np.zeros(BLOCK * d, np.float32)
         weights, dscores = np.zeros(BLOCK * s, np.float32), np.zeros(BLOCK * s, np.float32)
-        for head in range(heads):
+        for head in range(part, heads, parts):
             at = (key_starts[sentence] + 1) * m_stride - 2 * width + head * size
             _copy(memory, at + width, m_stride, k, 0, d, all_keys, size, 1.0)
             _transpose(k, d, v_t, s, all_keys, size)

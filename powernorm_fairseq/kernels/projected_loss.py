@@ -20,8 +20,9 @@ MIN_CHUNK_TOKENS = 128
 def projected_loss(
     features: Tensor, weight: Tensor, target: Tensor, real: Tensor, smoothing: float, loss_scale: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """features: [N, C]. weight: [V, C]. target, real: [N]. Returns the real tokens' summed loss, and the same without smoothing.
+    """features: [N, C]. weight: [V, C]. target, real: [N].
 
+    Returns the real tokens' summed loss, and the same without smoothing.
     `loss_scale` keeps small gradients from underflowing in fp16. It changes nothing else.
     """
     if features.is_cpu:  # on a GPU, counting rows would make the host wait

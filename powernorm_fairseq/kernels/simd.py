@@ -10,10 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+if binding.llvm_version_info < (20,):
+    raise ImportError("these loops need Numba 0.62 or later")
+
+intrinsic: Any = extending.intrinsic  # callers leave out the first parameter, which a type checker cannot know
 
 LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 UNDERFLOW = -60.0  # `exp` gives 0 below this, which keeps slow denormal numbers out of later products
@@ -131,18 +136,19 @@ def transpose(typing: Any, source: Any, start: Any, stride: Any, out: Any, at: A
     """One square of LANES × LANES. Interleaving its two halves log₂(LANES) times turns rows into columns."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def row_of(kind: Any, array: Any, first: Any, step: Any, number: int) -> Any:
+        def row_of(kind: Any, matrix: Any, number: int) -> Any:
+            array, first, step = matrix
             return _address(context, builder, kind, array, builder.add(first, builder.mul(step, step.type(number))))[0]
 
         rows, half = (
-            [builder.load(row_of(source, *arguments[:3], n), align=2, typ=_FLOATS) for n in range(LANES)],
+            [builder.load(row_of(source, arguments[:3], n), align=2, typ=_FLOATS) for n in range(LANES)],
             LANES // 2,
         )
         picks = [_INTS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
         for _ in range(half.bit_length()):
             rows = [builder.shuffle_vector(rows[n], rows[n + half], pick) for n in range(half) for pick in picks]
         for number, row in enumerate(rows):
-            builder.store(row, row_of(out, *arguments[3:], number), align=2)
+            builder.store(row, row_of(out, arguments[3:], number), align=2)
 
     return types.void(source, types.intp, types.intp, out, types.intp, types.intp), generate
 

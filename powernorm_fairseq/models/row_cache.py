@@ -1,4 +1,4 @@
-"""The decoder's keys and values during search on a CPU. None is ever moved: each hypothesis lists the rows that it sees.
+"""The decoder's keys and values during search on a CPU. They never move: each hypothesis lists the rows it sees.
 
 R is the number of hypotheses, S the source length, t the steps so far and C the width.
 """

@@ -1,6 +1,7 @@
 """What an encoder and a decoder share: embeddings, layers and the final norm."""
 
 import contextlib
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -84,7 +85,7 @@ class LayerStack(nn.Module):
         if "in_fairseq" not in vars(sites.placement):  # its checkpoints must not pass for another placement's
             mark(self, f"placement_{cfg.placement}")
         # A user's own `forward` may rely on the layout [B, T, C].
-        classes = {sites.placement, *map(type, sited_norms(self).values())}
+        classes: set[Any] = {sites.placement, *map(type, sited_norms(self).values())}
         self.can_pack = all(is_built_in(cls.forward) for cls in classes)
 
     def embed(self, tokens: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:

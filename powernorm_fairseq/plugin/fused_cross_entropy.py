@@ -18,6 +18,8 @@ from .cuda_graphs import GraphedLoss
 from .labelling import Labelling
 from .update_hook import hook_of
 
+Cluster = tuple[Tensor, Tensor, Tensor, Tensor]
+
 
 @dataclass
 class FusedCrossEntropyConfig(FairseqDataclass):
@@ -62,12 +64,12 @@ class FusedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         with model.autocast(features.device):
             if (softmax := model.decoder.adaptive_softmax) is None:
                 return projected_loss(features, model.decoder.output_projection.weight, target, real, self.eps, scale)
-            loss = sum(projected_loss(*part, 0.0, scale)[0] for part in _clusters(softmax, features, target, real))
-        assert isinstance(loss, Tensor)
+            losses = [projected_loss(*part, 0.0, scale)[0] for part in _clusters(softmax, features, target, real)]
+        loss = torch.stack(losses).sum()
         return loss, loss.detach()
 
 
-def _clusters(softmax: Any, features: Tensor, target: Tensor, real: Tensor) -> Iterator[tuple[Tensor, ...]]:
+def _clusters(softmax: Any, features: Tensor, target: Tensor, real: Tensor) -> Iterator[Cluster]:
     """An adaptive softmax as several plain ones: the features, weight, targets and real rows of each.
 
     fairseq's own loss skips the second word of every cluster but the first, which has the padding's number there.

@@ -31,8 +31,8 @@ def _loops_for(generator: Any) -> ModuleType | None:
     model, *others = generator.model.models
     if type(generator) is not SequenceGenerator or others or type(model) is not TranslationModel:
         return None
-    extras = generator.lm_model, generator.repeat_ngram_blocker, getattr(generator, "token_indices_to_suppress", None)
-    extras += (model.decoder.adaptive_softmax,)
+    suppressed = getattr(generator, "token_indices_to_suppress", None)  # not in every fairseq
+    extras = generator.lm_model, generator.repeat_ngram_blocker, suppressed, model.decoder.adaptive_softmax
     if any(extra is not None for extra in extras) or generator.match_source_len or generator.temperature != 1:
         return None
     weight = model.decoder.output_projection.weight

@@ -1,8 +1,10 @@
 """`runs.csv`: a row for each run on each kind of hardware. Whatever else a user has put into it stays as it is."""
 
 import csv
+import functools
 import io
 import itertools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,13 +26,17 @@ class Sheet:
     header: list[str]
     rows: list[list[str]]
 
+    @property
+    def columns(self) -> list[str]:
+        return _columns(tuple(self.header))
+
     def named(self, row: list[str]) -> dict[str, str]:
-        cells = itertools.zip_longest(map(str.strip, self.header), row[: len(self.header)], fillvalue="")
+        cells = itertools.zip_longest(self.columns, row[: len(self.header)], fillvalue="")
         return dict(reversed(list(cells)))
 
     def runs(self) -> list[list[str]]:
         """A row that fills fewer than half of the columns that every run has is a note."""
-        ours = [column for column in NEEDED if column in map(str.strip, self.header)]
+        ours = [column for column in NEEDED if column in self.columns]
         filled = ([bool(cells[column].strip()) for column in ours] for cells in map(self.named, self.rows))
         return [
             row for row, has in zip(self.rows, filled, strict=True) if 2 * sum(has) > len(has) and row != self.header
@@ -40,6 +46,14 @@ class Sheet:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([*self.above, self.header, *self.rows])
         write_text(path, text.getvalue())
+
+
+@functools.lru_cache(8)
+def _columns(header: tuple[str, ...]) -> list[str]:
+    """A heading that has been retyped, as "Train seconds", is still ours, unless ours is there too."""
+    names = [heading.strip() for heading in header]
+    plain = [re.sub(r"[\s-]+", "_", name.lower()) for name in names]
+    return [name if ours in names else ours for name, ours in zip(names, plain, strict=True)]
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -56,7 +70,7 @@ def read_sheet(path: Path) -> Sheet:
         except csv.Error as error:
             raise UserError(f"{path} cannot be read as CSV ({error}): mend it, or move it away.") from None
         for number, row in enumerate(rows):
-            if TELLING.issubset(map(str.strip, row)):
+            if TELLING.issubset(_columns(tuple(row))):
                 return Sheet(rows[:number], row, rows[number + 1 :])
     raise UserError(f"{path} has no header with the columns run, norm and test: mend it, or move it away.")
 
@@ -71,7 +85,7 @@ def add(path: Path, results: list[Result]) -> None:
     with FileLock(path.with_name(".runs.lock")):
         sheet = read_sheet(path)
         width = max(map(len, [sheet.header, *sheet.rows]))
-        names = [*map(str.strip, sheet.header), *[""] * (width - len(sheet.header))]
+        names = [*sheet.columns, *[""] * (width - len(sheet.header))]
         names += [column for column in COLUMNS if column not in names]
         by_run: dict[str, list[list[str]]] = {}
         for row in sheet.runs():
