@@ -3,7 +3,8 @@
 The runs in each OUT, a folder that `powernorm run` wrote, are first added to results/runs.csv.
 A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`, and shows the rows that match PATTERN.
 KIND is a benchmark's file, or one of the ways to sum up runs.csv that SUMMARIES lists. PATTERN is searched for in a
-benchmark's "WORK on HARDWARE", or in a run's "COMMAND on HARDWARE at COMMIT".
+benchmark's "WORK: OURS against PEER on HARDWARE", or in
+a run's "COMMAND on HARDWARE at COMMIT".
 """
 
 import re
@@ -39,7 +40,7 @@ CONTRASTS = [
     ("pn", "bn_scaled"),
 ]
 POWER = 0.8
-BENCHMARK_TEXT = "{work} on {hardware}"
+BENCHMARK_TEXT = "{work}: {ours} against {peer} on {hardware}"
 RUN_TEXT = "{command} on {hardware} at {commit}"
 
 
@@ -112,10 +113,17 @@ def tid(found: list[Table]) -> str:
 SUMMARIES = {"scores": scores, "checks": scores, "contrasts": contrasts, "changes": changes, "tid": tid}
 
 
+def speed_ups(records: list[suite.Record]) -> str:
+    """Without the rates and the memory, which the file has."""
+    header = ["work", "ours", "peer", "ratio", "commit", "note"][: 6 if any(r["note"] for r in records) else 5]
+    cells = [r | {"ratio": f"{r['speedup']}×", "commit": r["commit"][:7]} for r in records]
+    return tabulate([[row[name] for name in header] for row in cells], header, "github", disable_numparse=True)
+
+
 def render(kind: str, pattern: str) -> str:
     if kind not in SUMMARIES:
         rows = suite.read_records(RUNS.with_name(kind))
-        return suite.markdown([row for row in rows if re.search(pattern, BENCHMARK_TEXT.format_map(row))])
+        return speed_ups([row for row in rows if re.search(pattern, BENCHMARK_TEXT.format_map(row))])
     rows = [
         row
         for row in runs_csv.read(CHECKS if kind == "checks" else RUNS)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -121,6 +122,8 @@ def powernorm(*arguments):
 def start(arguments, **options):
     command = [sys.executable, "-m", "powernorm_fairseq", *map(str, arguments)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    # Tests that a shell runs in the background would pass on its ignoring of Ctrl-C.
+    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=environment, start_new_session=True, **output, **options)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 from drivers import LM, TRANSLATION, assert_same, configuration, make_trainer, state, train
 from fairseq import optim, search
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
@@ -103,9 +104,12 @@ def test_the_adaptive_loss_is_that_of_the_models_own_probabilities(text, flags):
     trainer, (batch, *_) = make_trainer(text, f"{LM} --norm ln --tokens-per-sample 99 {flags}")
     batch["target"][0, :2] = torch.tensor([31, 61])  # which fairseq's adaptive_loss takes for padding
     model, real = trainer.get_model(), batch["target"].ne(1)
-    lprobs = model.get_normalized_probs(model(**batch["net_input"]), True, batch)
-    losses = trainer.criterion(model, batch)[0], -lprobs.gather(2, batch["target"][:, :, None])[real].sum()
+    output = model(**batch["net_input"])
+    clusters = zip(*model.decoder.adaptive_softmax(output[0][real], batch["target"][real]), strict=True)
+    losses = trainer.criterion(model, batch)[0], sum(F.cross_entropy(*each, reduction="sum") for each in clusters)
     assert_same(*([loss, *torch.autograd.grad(loss, list(model.parameters()))] for loss in losses), 1e-3)
+    lprobs = model.get_normalized_probs(output, True, batch)
+    assert_same(losses[0], -lprobs.gather(2, batch["target"][:, :, None])[real].sum(), 1e-5)
 
 
 @given(beams=st.integers(1, 5), words=st.integers(600, 1500), step=st.integers(0, 2))

@@ -8,14 +8,14 @@ from pathlib import Path
 from ..provenance import commit
 from .measure import Comparison, Sample, compared, interleaved, run_command
 
-UPDATES = 300
+UPDATES, TRANSLATED_TOKENS = 300, 4
 
 
 def benchmark(corpus: str, keys: list[str], before: Path) -> Iterator[Comparison]:
     keys = [*keys, "scale=cpu", "norms=ln,pn", "seeds=1,2", f"optimization.max_update={UPDATES}"]
     keys += [f"lr_scheduler.warmup_updates={UPDATES // 5}"]
-    if corpus == "iwslt14":  # a model this young does not know when to stop
-        keys += ["generation.max_len_a=1", "generation.max_len_b=5"]
+    if corpus == "iwslt14":  # or scoring would be most of the run, which at full length it is not
+        keys += [f"generation.max_len_b={TRANSLATED_TOKENS}"]
     peer = f"at {commit(before)}"
     contenders = {name: partial(_timed, corpus, keys, root) for name, root in {"now": None, peer: before}.items()}
     work = f"powernorm run {corpus}, four cpu-scale runs of {UPDATES} updates"

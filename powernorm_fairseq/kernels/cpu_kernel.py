@@ -1,5 +1,6 @@
 """How this package's Numba loops are compiled and launched."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ FLAT_DTYPES = (torch.float32, torch.bfloat16)
 
 # For a function that loops call. It allocates nothing, so it can do without counting references to its arrays.
 helper = numba.njit(fastmath=FAST_MATH, error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
+_caller = threading.local()  # Numba keeps a number of threads for each calling thread
 
 
 def as_array(tensor: torch.Tensor) -> Array:
@@ -36,9 +38,11 @@ def kernel(loop: Callable[..., None]) -> Callable[..., None]:
 
     def launch(*arguments: Any) -> None:
         threads = torch.get_num_threads()
+        if getattr(_caller, "threads", None) == threads:
+            return compiled(*arguments)
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         compiled(*arguments)
-        if torch.get_num_threads() != threads:  # Numba's start-up resets the OpenMP pool that the two share
-            torch.set_num_threads(threads)
+        torch.set_num_threads(threads)  # Numba's start-up resets the OpenMP pool that the two share
+        _caller.threads = threads
 
     return launch

@@ -1,6 +1,6 @@
 """A vector of float32 lanes for Numba loops, which cannot by themselves keep a tile in registers or vectorize `exp`.
 
-Arrays are flat and hold float32, or bf16 as uint16. Numba keys its cache by the file of each loop, so after a
+Arrays are contiguous and indexed as if flat. They hold float32, or bf16 as uint16. Numba keys its cache by the file of each loop, so after a
 change here, delete the `__pycache__` folders.
 """
 
@@ -58,6 +58,11 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(count, _I32)))
 
 
+def _if_whole(builder: Any, count: Any) -> Any:
+    """Without AVX-512, a masked access is many times slower than a plain one."""
+    return builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True)
+
+
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> tuple[Any, Any, str]:
     """A pointer to the vector at this index, the vector's type in memory, and how LLVM spells that."""
     stored, name = (_FLOATS, "f32") if array_type.dtype == types.float32 else (ir.VectorType(_I16, LANES), "i16")
@@ -104,9 +109,15 @@ def load_first(typing: Any, array: Any, index: Any, count: Any, rest: Any) -> An
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, stored, name = _address(context, builder, array, *arguments[:2])
-        mask = _first_lanes(builder, arguments[2])
-        value = _call(builder, f"masked.load.{name}", stored, pointer, _I32(2), mask, stored(None))
-        return builder.select(mask, _widened(builder, value), _splat(builder, arguments[3]))
+        result = cgutils.alloca_once(builder, _FLOATS)
+        with _if_whole(builder, arguments[2]) as (whole, part):
+            with whole:
+                builder.store(_widened(builder, builder.load(pointer, align=2, typ=stored)), result)
+            with part:
+                mask = _first_lanes(builder, arguments[2])
+                value = _call(builder, f"masked.load.{name}", stored, pointer, _I32(2), mask, stored(None))
+                builder.store(builder.select(mask, _widened(builder, value), _splat(builder, arguments[3])), result)
+        return builder.load(result)
 
     return _VECTOR(array, types.intp, types.intp, types.float32), generate
 
@@ -115,8 +126,13 @@ def load_first(typing: Any, array: Any, index: Any, count: Any, rest: Any) -> An
 def store_first(typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, stored, name = _address(context, builder, array, *arguments[:2])
-        value, mask = _narrowed(builder, arguments[3], stored), _first_lanes(builder, arguments[2])
-        _call(builder, f"masked.store.{name}", ir.VoidType(), value, pointer, _I32(2), mask)
+        value = _narrowed(builder, arguments[3], stored)
+        with _if_whole(builder, arguments[2]) as (whole, part):
+            with whole:
+                builder.store(value, pointer, align=2)
+            with part:
+                mask = _first_lanes(builder, arguments[2])
+                _call(builder, f"masked.store.{name}", ir.VoidType(), value, pointer, _I32(2), mask)
 
     return types.void(array, types.intp, types.intp, _VECTOR), generate
 
