@@ -1,7 +1,7 @@
 """A vector of float32 lanes for Numba loops, which cannot by themselves keep a tile in registers or vectorize `exp`.
 
-Arrays are contiguous and indexed as if flat. They hold float32, or bf16 as uint16. Numba keys its cache by the file of each loop, so after a
-change here, delete the `__pycache__` folders.
+Arrays are contiguous and indexed as if flat. They hold float32, or bf16 as uint16.
+Numba keys its cache by the file of each loop, so after a change here, delete the `__pycache__` folders.
 """
 
 import math

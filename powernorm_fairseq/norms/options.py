@@ -35,7 +35,7 @@ class Option:
     scoring_only: bool = False  # it changes nothing in training
     # These two are read from the parameter.
     kind: type | None = None
-    default: Any = inspect.Parameter.empty
+    default: Any = ...  # for a parameter that has none
 
 
 def options_of(cls: type) -> dict[str, Option]:
@@ -67,7 +67,7 @@ def _described(parameter: inspect.Parameter) -> Option:
     option = next((note for note in notes if isinstance(note, Option)), Option())
     if kind not in (int, float, bool, str):
         kind = str if isinstance(parameter.default, str) else None
-    return replace(option, kind=kind, default=parameter.default)
+    return replace(option, kind=kind, default=... if parameter.default is parameter.empty else parameter.default)
 
 
 def values_at(site: Site, cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def values_at(site: Site, cls: type, given: Mapping[str, Any]) -> dict[str, Any]
     for name, option in options_of(cls).items():
         default = option.default_at(site) if option.default_at else option.default
         value = _typed(given[name], option) if name in given else default
-        if value is not inspect.Parameter.empty:
+        if value is not ...:
             value = option.fit_to(value, site) if option.fit_to else value
             if name in given or option.default_at or value is not option.default:
                 values[name] = value
