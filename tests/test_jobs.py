@@ -37,7 +37,7 @@ def test_jobs_change_nothing_but_the_threads_and_a_failure_stops_no_other_run(ke
 
 
 def test_interrupting_several_runs_loses_nothing(keys, tmp_path):
-    keys = ["run", *keys, "jobs=2", "optimization.max_update=400", "checkpoint.save_interval_updates=20"]
+    keys = ["run", *keys, "jobs=2", "optimization.max_update=200", "checkpoint.save_interval_updates=7"]
     for number in (signal.SIGINT, signal.SIGKILL):
         known, deadline = set(tmp_path.glob("a/models/*/checkpoint_*_*.pt")), time.time() + 200
         process = start([*keys, f"out={tmp_path}/a"])
