@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
+from ..files import replacing
 from ..norms import BatchAxisNorm, Moments, passes
 from . import saved
-from ..files import replacing
 from .replay import Replay
 
 

@@ -17,7 +17,9 @@ NO_LAYER_DROP: dict[str, Any] = dict.fromkeys(["layerdrop", "encoder_layerdrop",
 class Replay:
     """The model is on the GPU if there is one, and so are the batches."""
 
-    def __init__(self, path: Path, data: Path | None = None, split: str | None = None, validation: bool = False) -> None:
+    def __init__(
+        self, path: Path, data: Path | None = None, split: str | None = None, validation: bool = False
+    ) -> None:
         saved.read(path)  # to name the fault, if it is no checkpoint
         try:
             overrides = NO_LAYER_DROP | ({"data": str(data)} if data else {})

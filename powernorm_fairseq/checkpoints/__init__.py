@@ -1,0 +1,1 @@
+"""Read, average and examine checkpoints."""
