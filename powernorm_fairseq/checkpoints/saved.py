@@ -59,14 +59,8 @@ def intact(folder: Path, with_best: bool = True) -> list[Checkpoint]:
 def _described(path: Path) -> Checkpoint:
     state = load(path)
     extra, options = state["extra_state"], (state.get("cfg") or {}).get("checkpoint") or {}
-    loss = extra.get("val_loss")
-    loss = (
-        math.inf
-        if loss is None or math.isnan(loss)
-        else -loss
-        if options.get("maximize_best_checkpoint_metric")
-        else loss
-    )
+    value, sign = extra.get("val_loss"), -1 if options.get("maximize_best_checkpoint_metric") else 1
+    loss = math.inf if value is None or math.isnan(value) else sign * value
     group, *_ = (state.get("last_optimizer_state") or {}).get("param_groups", [{}])
     since_best, epochs = group.get(PATIENCE_KEY, {}).get("num_runs", 0), extra["train_iterator"]["epoch"] - 1
     return Checkpoint(updates_of(state), epochs, float(extra["previous_training_time"]), loss, since_best, path)
