@@ -19,8 +19,10 @@ from tabulate import tabulate
 from powernorm_fairseq.benchmarks import suite
 from powernorm_fairseq.report import table_formats
 from powernorm_fairseq.report.collect import collect
-from powernorm_fairseq.report.tables import Line, Table, difference_cell, mark_supported, tables
+from powernorm_fairseq.report.tables import Table, difference_cell, tables
 from powernorm_fairseq.results import evidence, result, runs_csv
+from powernorm_fairseq.results.lines import Line
+from powernorm_fairseq.results.lines import judge as mark_supported
 from powernorm_fairseq.results.metrics import METRICS
 
 ROOT = Path(__file__).parents[1]

@@ -21,12 +21,20 @@ DATA_KEYS = """keys:
 RUN_KEYS = f"""{DATA_KEYS}\
   norms=[ln,bn,pn]     or any other in docs/norms.md
   seeds=[1]
+  tune=KEY[,KEY]       find each norm's best value on the validation set; max_factor=1024 limits the search
+  baseline=ln          the norm that the others are measured against
+  margin=X             add seeds until each 95% interval is within ±X; max_seeds=10 limits them
+  model.reestimate=BATCHES    score with running statistics that are measured anew
   jobs=N               runs at a time; default: as many as fill this machine
   dry_run=true         print the fairseq commands, and run none
   report=false         write no OUT/report.html
   launcher=slurm|local    submit each run as a job; launcher.KEY=VALUE goes to submitit
   any fairseq key, such as optimization.max_update=100; several values (model.placement=pre,post) make a sweep
   KEY,KEY=2,4  or  KEY,KEY=6:3,12:6    a sweep in which the keys move together
+"""
+REPORT_KEYS = """keys, after the runs:
+  baseline=ln    the norm that the others are measured against
+  margin=X       call two norms equal if their interval is within ±X; default: as in `run`
 """
 
 
@@ -64,8 +72,8 @@ def _parser() -> argparse.ArgumentParser:
     command = add("quickstart", "compare LN, BN and PN on built-in data, in a few minutes")
     command.add_argument("keys", nargs="*", metavar="key=value", help="as for `run`")
 
-    command = add("report", "write report.html, and its tables and figures as files, for any runs")
-    command.add_argument("runs", nargs="+", type=Path, help="`out` folders, single runs' folders or runs.csv files")
+    command = add("report", "write report.html, and its tables and figures as files, for any runs", REPORT_KEYS)
+    command.add_argument("runs", nargs="+", help="`out` folders, single runs' folders or runs.csv files")
     command.add_argument("--out", "-o", type=Path, help="the folder to write to (default: the first one named)")
 
     command = add("average", "average checkpoints, with their running statistics")

@@ -3,16 +3,13 @@ import re
 import runpy
 from pathlib import Path
 
-import numpy as np
 import pytest
 from drivers import TRANSLATION, train
-from scipy import stats
 
 from powernorm_fairseq.diagnostics import log_file
 from powernorm_fairseq.models.config import TranslationConfig
 from powernorm_fairseq.models.placements import PLACEMENTS
 from powernorm_fairseq.norms.registry import NORMS, all_options
-from powernorm_fairseq.results.evidence import paired_difference
 
 ROOT = Path(__file__).parents[1]
 TABLES = runpy.run_path(str(ROOT / "docs" / "tables.py"))
@@ -28,27 +25,6 @@ def test_tables_are_those_of_the_csv_files_and_links_lead_somewhere(path):
         assert linked.exists()
         headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
         assert anchor in (re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
-
-
-@pytest.mark.parametrize("differences", [[-1, 0, 1], [4, 4.5, 7, 3, 5]])
-def test_a_detectable_difference_is_detected_four_times_in_five(differences):
-    effect = TABLES["detectable"](paired_difference(differences))
-    trials = np.random.default_rng(0).normal(effect, np.std(differences, ddof=1), (20_000, len(differences)))
-    assert np.mean(stats.ttest_1samp(trials, 0, axis=1).pvalue < 0.05) == pytest.approx(0.8, abs=0.01)
-
-
-def test_contrasts_stay_within_a_comparison():
-    """Both corpora also have runs of other recipes and precisions, and of changes to this recipe."""
-    unchanged = r"scale=cpu \S+ \S+ raw=data/(ptb model.autocast=off on AMD|iwslt14 model.autocast=bf16)"
-    assert TABLES["render"]("contrasts", "ptb|iwslt14") == TABLES["render"]("contrasts", unchanged)
-
-
-def test_a_change_is_a_row_and_each_norm_is_set_against_its_own_ln():
-    runs = r"ptb scale=cpu norms=(ln|bn) seeds=1 \S+ (model.placement=post )?model.autocast=off on AMD"
-    table = TABLES["render"]("changes", runs)
-    header, _, *lines = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
-    assert header == ["change", "ln", "bn"]
-    assert lines == [["none", "99.33", "99.58 (+0.25)"], ["`model.placement=post`", "93.35", "95.48 (+2.13)"]]
 
 
 def test_every_norm_flag_and_placement_is_documented():

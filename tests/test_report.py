@@ -21,12 +21,13 @@ from powernorm_fairseq.report.collect import collect
 from powernorm_fairseq.report.published import published
 from powernorm_fairseq.report.style import styles
 from powernorm_fairseq.report.sweeps import sweep_plots
-from powernorm_fairseq.report.tables import DIFFERENCE, Bold, tables
+from powernorm_fairseq.report.tables import Bold, tables
 from powernorm_fairseq.results import evidence, runs_csv
 from powernorm_fairseq.results.history import History, layers_in_order
 from powernorm_fairseq.results.result import Result, numbers
 
 HOSTILE = "=1+1 <b>&amp; *a* [x](y) | $\\frac{ %_#"
+DIFFERENCE = "test − LN (95% interval)"
 LN = [100, 103, 106]
 
 
@@ -300,6 +301,13 @@ def test_a_run_ends_in_a_page_that_needs_no_other_file(out):
     assert page.count("1 of 1 diverged") == 2 and "sacreBLEU signature: nrefs:1" in page
     assert all(f"<td>{float(row['test']):.2f}</td>" in page for row in rows(out) if row["status"] == "ok")
     assert re.search(r"<td>[01]\.\d{3}</td>", page), "no bootstrap"
+    source, translation = (
+        evidence.kept_sentences(out / rows(out)[1]["run"], f"test.{n}.txt") for n in ("sources", "hypotheses")
+    )
+    samples = re.findall(r'source</th><td dir="auto">(.*?)<.*?>pn</th><td dir="auto">(.*?)<', page, re.DOTALL)
+    assert len(samples) == 5 and {tuple(map(html.unescape, pair)) for pair in samples} <= {
+        *zip(source, translation, strict=True)
+    }
     assert page.index("<table>") < page.index("<img")
     assert set(re.findall(r'(?:src|href)="(.{14})', page)) == {"data:image/png"}
     for ending, start in {"pdf": b"%PDF", "png": b"\x89PNG"}.items():

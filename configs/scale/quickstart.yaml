@@ -8,6 +8,7 @@ model:
 dataset:
   max_tokens: 768
   num_workers: 0
+  validate_interval_updates: 75 # for the report's curves
   validate_interval: 1000000 # validate and save by updates, not by epochs
 optimizer:
   no_decay_on_vectors: true

@@ -14,6 +14,7 @@ from ..files import replacing
 from ..plugin.compat import PATIENCE_KEY
 
 LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
+AVERAGE, REESTIMATED = "checkpoint_average.pt", "checkpoint_reestimated.pt"  # ours
 
 
 class Checkpoint(NamedTuple):

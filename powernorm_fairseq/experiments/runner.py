@@ -14,7 +14,8 @@ from .running.train import forget_if_lost
 
 def ensure(request: Request, runs: list[Run]) -> Iterator[tuple[Run, Result]]:
     """Those that are finished already come first, and the others as they end. `request` says where to run them."""
-    record = request.out / runs_csv.NAME
+    record = runs[0].record  # trials have their own, and are never mixed with other runs
+    record.parent.mkdir(parents=True, exist_ok=True)
     results = [(run, finished(run)) for run in runs]
     done = [(run, result) for run, result in results if result]
     runs_csv.add(record, [result for _, result in done])

@@ -33,7 +33,7 @@ class BatchNorm(BatchAxisNorm):
         self,
         width: int,
         *,
-        momentum: Annotated[float, Option("momentum of the running statistics")] = 0.05,
+        momentum: Annotated[float, Option("momentum of the running statistics", proportion=True)] = 0.05,
         **options: Any,
     ) -> None:
         super().__init__(width, **options)

@@ -33,6 +33,7 @@ class Option:
     default_at: Callable[[Site], Any] | None = None  # in a model, this replaces the parameter's own default
     fit_to: Callable[[Any, Site], Any] | None = None  # in a model, every value passes through this
     scoring_only: bool = False  # it changes nothing in training
+    proportion: bool = False  # it lies between 0 and 1, so tuning scales its odds
     # These two are read from the parameter.
     kind: type | None = None
     default: Any = ...  # for a parameter that has none

@@ -25,7 +25,7 @@ class PowerNormV(BatchAxisNorm):
         *,
         groups: GroupsByHead = 1,
         warmup: Warmup = 4000,
-        alpha_fwd: Annotated[float, Option("decay of the running quadratic mean")] = 0.9,
+        alpha_fwd: Annotated[float, Option("decay of the running quadratic mean", proportion=True)] = 0.9,
         **options: Any,
     ) -> None:
         super().__init__(width, groups=groups, **options)
@@ -66,7 +66,7 @@ class PowerNorm(PowerNormV):
         self,
         width: int,
         *,
-        alpha_bwd: Annotated[float, Option("decay of the backward statistic")] = 0.9,
+        alpha_bwd: Annotated[float, Option("decay of the backward statistic", proportion=True)] = 0.9,
         backward: Annotated[str, Option("the gradient: released, paper or none")] = "released",
         **options: Any,
     ) -> None:

@@ -32,7 +32,7 @@ class UnifiedNorm(BatchAxisNorm):
         *,
         window: Annotated[int, Option("how many updates UN's statistics are smoothed over")] = 4,
         warmup: Warmup = 4000,
-        alpha: Annotated[float, Option("decay of UN's running statistics")] = 0.9,
+        alpha: Annotated[float, Option("decay of UN's running statistics", proportion=True)] = 0.9,
         **options: Any,
     ) -> None:
         super().__init__(width, **options)

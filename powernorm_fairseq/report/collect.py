@@ -4,12 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
-from ..experiments.planning.request import BASELINE
-from ..results import evidence, runs_csv
+from ..results import design, evidence, runs_csv
+from ..results.design import BASELINE, Design
 from ..results.result import RESULT, Result, grouped
 
 
-def collect(paths: list[Path]) -> list[Result]:
+def designs(paths: list[Path]) -> Design:
+    """Of the `out` folders that these paths are, or lie in."""
+    return design.read(path.parent if path.is_file() or (path / RESULT).exists() else path for path in paths)
+
+
+def collect(paths: list[Path], baseline: str = BASELINE) -> list[Result]:
     """A run that is found twice counts once, unless it was finished on two kinds of hardware."""
     found: list[Result] = []
     for path in paths:
@@ -23,7 +28,7 @@ def collect(paths: list[Path]) -> list[Result]:
     merged = [result.summed_up() for result in merged]
     p_values: dict[Path | None, float] = {}
     for seed in grouped(merged, lambda result: (result.comparison, result.seed)):
-        p_values |= _bootstrap(seed)
+        p_values |= _bootstrap(seed, baseline)
     return [replace(result, bootstrap_p=p_values.get(result.history.folder)) for result in merged]
 
 
@@ -43,13 +48,13 @@ def _results_at(path: Path) -> list[Result]:
     return [*listed, *stored.values()]
 
 
-def _bootstrap(results: list[Result]) -> dict[Path | None, float]:
+def _bootstrap(results: list[Result], baseline: str) -> dict[Path | None, float]:
     """results: the norms of one comparison and seed. Returns each one's p-value by its folder."""
     scored = [(r, r.history.folder) for r in results if r.history.folder and r.signature]
     scored = [(result, folder) for result, folder in scored if evidence.has_sentences(folder)]
-    baselines = [(result, folder) for result, folder in scored if result.norm == BASELINE]
-    others = [folder for result, folder in scored if result.norm != BASELINE]
+    baselines = [(result, folder) for result, folder in scored if result.norm == baseline]
+    others = [folder for result, folder in scored if result.norm != baseline]
     if len(baselines) != 1 or not others:
         return {}
-    ((baseline, folder),) = baselines
-    return dict(zip(others, evidence.bootstrap_p_values(folder, others, baseline.signature), strict=True))
+    ((theirs, folder),) = baselines
+    return dict(zip(others, evidence.bootstrap_p_values(folder, others, theirs.signature), strict=True))

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..results.history import History, Series, layers_in_order
+from ..results.lines import Line
 from ..results.result import IN_WARMUP, OK
 from .style import Style, logarithmic, panels
-from .tables import Line
 
 FIFTHS = 5
 BOX_PARTS = ("whislo", "q1", "med", "q3", "whishi")

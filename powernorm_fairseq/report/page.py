@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,17 @@ import matplotlib.style
 from filelock import FileLock
 
 from .. import __version__
+from ..errors import UserError
 from ..files import replacing, write_text
+from ..results.design import BASELINE
+from ..results.lines import Line
 from ..results.result import Result, grouped
 from . import style, table_formats
-from .collect import collect
+from .collect import collect, designs
+from .contrasts import differences_plot
 from .figures import Plot, comparison_plots
-from .sweeps import sweep_plots
+from .samples import Samples, samples
+from .sweeps import sweep_plots, tuning_plots
 from .tables import Bold, Table, tables
 
 PAGE, FOLDER = "report.html", "report"
@@ -32,11 +38,15 @@ class Image(NamedTuple):
 class Section(NamedTuple):
     title: str
     images: list[Image]
+    samples: Samples | None = None
 
 
-def write_report(paths: list[Path], out: Path) -> Path:
-    rows = collect(paths)
-    found, folder = tables(rows), out / FOLDER
+def write_report(paths: list[Path], out: Path, baseline: str | None = None, margin: float | None = None) -> Path:
+    design = replace(designs(paths), baseline=baseline or BASELINE, margin=margin)
+    rows = collect(paths, design.baseline)
+    if baseline and baseline not in (norms := dict.fromkeys(row.norm for row in rows)):
+        raise UserError(f"baseline={baseline} has no runs here: choose from {', '.join(norms)}.")
+    found, folder = tables(rows, design), out / FOLDER
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"), matplotlib.style.context(style.SETTINGS, after_reset=True):
         write_text(folder / "tables.md", "\n\n".join(map(table_formats.markdown, found)) + "\n")
@@ -45,21 +55,32 @@ def write_report(paths: list[Path], out: Path) -> Path:
         # With the mark, spreadsheets read it as UTF-8.
         write_text(folder / "tables.csv", "\ufeff" + table_formats.spreadsheet(found))
         styles = style.styles(row.norm for row in rows)
-        sections = [section for table in found for section in _sections(table, styles, folder) if section.images]
+        sections = [
+            section
+            for table in found
+            for section in _sections(table, styles, folder)
+            if section.images or section.samples
+        ]
         write_text(out / PAGE, _render(found, sections, rows))
     return out / PAGE
 
 
 def _sections(table: Table, styles: dict[str, style.Style], folder: Path) -> list[Section]:
-    first, sections = table.lines[0].seeds[0], []
-    stem = f"{first.recipe}-{first.scale}"
-    for lines in grouped(table.lines, lambda line: line.comparison):
-        setting = lines[0].setting
-        name = f"{stem}-{lines[0].seeds[0].comparison}" + f"-{lines[0].comparison}" * ("hardware" in setting)
-        images = [_save(plot, folder, name) for plot in comparison_plots(lines, styles)]
-        sections.append(Section(", ".join([table.name, *(f"{key}={value}" for key, value in setting.items())]), images))
-    sweeps = [_save(plot, folder, f"{stem}-{first.comparison}") for plot in sweep_plots(table.lines, styles)]
-    return [*sections, Section(f"{table.name}: sweeps", sweeps)]
+    first = table.lines[0].seeds[0]
+    stem, comparisons = f"{first.recipe}-{first.scale}", grouped(table.lines, lambda line: line.comparison)
+    overview = [*differences_plot(table.lines, styles), *sweep_plots(table.lines, styles)]
+    sections = [Section(table.name, [_save(plot, folder, f"{stem}-{first.comparison}") for plot in overview])]
+    return sections + [_comparison(lines, table.name, styles, folder, stem) for lines in comparisons]
+
+
+def _comparison(lines: list[Line], name: str, styles: dict[str, style.Style], folder: Path, stem: str) -> Section:
+    setting, tunings = lines[0].setting, [line.tuning for line in lines if line.tuning]
+    title = ", ".join([name, *(f"{key}={value}" for key, value in setting.items())])
+    stem += f"-{tunings[0].shared}-{'-'.join(tunings[0].keys)}" if tunings else f"-{lines[0].seeds[0].comparison}"
+    stem += f"-{lines[0].comparison}" * ("hardware" in setting)
+    is_new = not tunings or any(tuning.comparison != tuning.shared for tuning in tunings)  # or its runs are shown above
+    plots = [*tuning_plots(tunings, styles), *(comparison_plots(lines, styles) if is_new else ())]
+    return Section(title, [_save(plot, folder, stem) for plot in plots], samples(lines) if is_new else None)
 
 
 def _save(plot: Plot, folder: Path, stem: str) -> Image:

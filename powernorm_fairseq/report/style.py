@@ -79,3 +79,10 @@ def logarithmic(axes: Axes) -> None:
     ticks = MaxNLocator(4) if decades < 0.8 else LogLocator(subs=(1, 2, 5) if decades < 2.2 else (1,), numticks=7)
     axes.yaxis.set(major_locator=ticks, minor_locator=NullLocator())
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+
+
+def stacked_panels(lines: list[int]) -> tuple[Figure, list[Axes]]:
+    """One above another, each high enough for so many labelled lines."""
+    figure = Figure(figsize=(WIDTH, 0.26 * sum(lines) + 0.7 * len(lines)), layout="constrained")
+    figure.subplots(len(lines), height_ratios=lines)
+    return figure, figure.axes

@@ -1,18 +1,21 @@
-"""A figure for each key that a table's runs sweep over."""
+"""Validation scores against a key's value: for each key that runs sweep over, and for each that was tuned."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.axes import Axes
 
+from ..results.design import TOLERANCE, Tuning
+from ..results.lines import Line
 from ..results.metrics import METRICS
 from ..results.result import grouped, numbers
 from .figures import Plot
-from .style import Style, panels
-from .tables import Line
+from .style import Style, logarithmic, panels
 
 
 def sweep_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
+    lines = [line for line in lines if not line.tuning]
     keys = [key for key in lines[0].setting if "." in key]
     # Keys that move together divide the lines alike, and share an axis.
     for axis in grouped(keys, lambda key: str(grouped(range(len(lines)), lambda n: lines[n].setting[key]))):
@@ -46,6 +49,39 @@ def sweep_plots(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
             "included: the table counts both."
         )
         yield Plot(f"sweep-{key}", f"Sweep over {key}", reading, figure)
+
+
+def tuning_plots(tunings: list[Tuning], styles: dict[str, Style]) -> Iterator[Plot]:
+    """tunings: the norms of one comparison."""
+    for key in dict.fromkeys(key for tuning in tunings for key in tuning.chosen):
+        takers, metric = [tuning for tuning in tunings if key in tuning.chosen], METRICS[tunings[0].metric]
+        figure, (panel,) = panels(1, 1, {tuning.norm: styles[tuning.norm] for tuning in takers})
+        for tuning in takers:
+            _trials(panel, tuning, key, styles[tuning.norm], worst_at=0.96 if metric.lower_is_better else 0.04)
+        values = sorted({trial.values[key] for tuning in takers for trial in tuning.along(key)})
+        panel.set(xscale="log", xlabel=key, ylabel=f"validation {metric.title}")
+        panel.set_xticks(values, [f"{value:.3g}" for value in values])
+        panel.minorticks_off()
+        if metric.lower_is_better and panel.dataLim.ymax > 3 * panel.dataLim.ymin:
+            logarithmic(panel)
+        reading = (
+            "One trial for each value, with a seed that no table uses. A ring marks the chosen value, and a cross a "
+            f"trial that diverged. The thick part spans the values within {TOLERANCE:.0%} of the norm's best. Any "
+            "other tuned key has its chosen value."
+        )
+        yield Plot(f"tuning-{key}", f"Tuning {key}", reading, figure)
+
+
+def _trials(panel: Axes, tuning: Tuning, key: str, style: Style, worst_at: float) -> None:
+    """worst_at: the height of diverged trials, as a share of the panel's."""
+    values, scores = np.array([(trial.values[key], trial.valid) for trial in tuning.along(key)], dtype=float).T
+    lost, colour = values[np.isnan(scores)], style["color"]
+    panel.plot(values, scores, **style)
+    panel.plot(lost, [worst_at] * len(lost), "x", color=colour, transform=panel.get_xaxis_transform())
+    if tolerated := tuning.tolerated(key):
+        within, chosen = (tolerated.low <= values) & (values <= tolerated.high), values == tuning.chosen[key]
+        panel.plot(values[within], scores[within], color=colour, lw=5, alpha=0.2)
+        panel.plot(values[chosen], scores[chosen], "o", color=colour, fillstyle="none", markersize=11)
 
 
 def _numeric_order(value: str) -> float:

@@ -8,9 +8,10 @@ from typing import Any
 from tabulate import tabulate
 
 from ..files import csv_text
+from ..results.lines import Line
 from ..results.result import numbers
 from .published import published
-from .tables import Bold, Line, Table
+from .tables import Bold, Table, chosen_cell
 
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -29,20 +30,25 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def markdown(table: Table) -> str:
-    def text(cell: str, also: str = "") -> str:
-        markup = rf"[\\`*<\[&~${also}]|(?<![^\W_])_|_(?![^\W_])|^[#>]"  # inside a word, _ is no markup
-        return re.sub(markup, r"\\\g<0>", " ".join(cell.split()))
+    notes = "\n".join(map(_markdown_text, table.notes))
+    return "\n\n".join(filter(None, [_markdown_text(table.title), markdown_body(table.header, table.cells), notes]))
 
-    header, *cells = _rows(table, lambda cell: text(cell, also="|"), "**{}**")
-    body = tabulate(cells, header, "github", disable_numparse=True)
-    return "\n\n".join([text(table.title), body, *filter(None, ["\n".join(map(text, table.notes))])])
+
+def markdown_body(header: list[str], cells: list[list[str]]) -> str:
+    header, *cells = _rows([header, *cells], lambda cell: _markdown_text(cell, also="|"), "**{}**")
+    return tabulate(cells, header, "github", disable_numparse=True)
+
+
+def _markdown_text(cell: str, also: str = "") -> str:
+    markup = rf"[\\`*<\[&~${also}]|(?<![^\W_])_|_(?![^\W_])|^[#>]"  # inside a word, _ is no markup
+    return re.sub(markup, r"\\\g<0>", " ".join(cell.split()))
 
 
 def latex(table: Table) -> str:
     def text(cell: str) -> str:
         return " ".join(cell.split()).translate(str.maketrans(LATEX))
 
-    header, *cells = (" & ".join(row) + r" \\" for row in _rows(table, text, r"\textbf{{{}}}"))
+    header, *cells = (" & ".join(row) + r" \\" for row in _rows([table.header, *table.cells], text, r"\textbf{{{}}}"))
     return "\n".join(
         [
             r"\begin{table*}",
@@ -57,18 +63,17 @@ def latex(table: Table) -> str:
     )
 
 
-def _rows(table: Table, text: Callable[[str], str], bold: str) -> list[list[str]]:
-    rows = [table.header, *table.cells]
+def _rows(rows: list[list[str]], text: Callable[[str], str], bold: str) -> list[list[str]]:
     return [[bold.format(text(cell)) if isinstance(cell, Bold) else text(cell) for cell in row] for row in rows]
 
 
 def spreadsheet(tables: list[Table]) -> str:
     """All tables as one, with a column for each number."""
-    lines = [_values(line) for table in tables for line in table.lines]
+    lines = [_values(line, table.baseline) for table in tables for line in table.lines]
     return csv_text([{name: _inert(value) for name, value in line.items()} for line in lines])
 
 
-def _values(line: Line) -> dict[str, Any]:
+def _values(line: Line, baseline: str) -> dict[str, Any]:
     first, difference = line.seeds[0], line.difference
     values = {column: getattr(first, column) for column in ("corpus", "scale", "metric", "norm")}
     values["setting"] = " ".join(f"{key}={value}" for key, value in line.setting.items())
@@ -81,17 +86,20 @@ def _values(line: Line) -> dict[str, Any]:
     return values | {
         "seeds": len(numbers(line.seeds, "test")),
         "paired_seeds": difference and difference.pairs,
-        "test_minus_ln": mean,
+        f"test_minus_{baseline}": mean,
         "interval_low": low,
         "interval_high": high,
         "p": difference and difference.p,
         "supported": line.supported,
-        "bootstrap_p": " ".join(f"{p:.3f}" for p in numbers(line.seeds, "bootstrap_p")),
+        "bootstrap_p": " ".join(f"{p:.3f}" for p in numbers(line.seeds, "bootstrap_p") if not line.tuning),
         "status": line.status,
         "published": published(first)[0],
         "signature": next((row.signature for row in line.seeds if row.signature), None),
         "model": line.version,
         "data_hash": first.data_hash,
+        "chosen": line.tuning and chosen_cell(line.tuning),
+        "detectable": difference and difference.detectable,
+        "verdict": line.verdict,
     }
 
 

@@ -34,7 +34,7 @@ def perplexity(output: str, data: Prepared, split: str) -> Score:
 
 
 def sentences(output: str, kind: str, data: Prepared, split: str) -> list[str]:
-    """The hypotheses (kind H) or targets (kind T) in the corpus's order, with subwords joined."""
+    """The hypotheses (kind H), targets (T) or sources (S) in the corpus's order, with subwords joined."""
     found: dict[int, str] = {}
     for number, text in re.findall(rf"^{kind}-(\d+)\t(?:[^\t\n]*\t)?(.*)$", output, re.MULTILINE):
         found.setdefault(int(number), post_process(text, data.subwords))  # the first of an n-best list

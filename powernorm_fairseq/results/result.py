@@ -15,6 +15,7 @@ from .history import History
 from .metrics import METRICS
 
 RESULT = "result.json"
+TRIAL = "-trial-"  # in the name of a run
 SCORED = OK, IN_WARMUP, COLLAPSED = "ok", "ended in warm-up", "collapsed"
 DIVERGED, FAILED, UNFINISHED = "diverged", "failed", "unfinished"
 NEEDED = "corpus recipe scale norm placement seed metric status precision settings comparison run".split()
@@ -67,6 +68,16 @@ class Result:
         """Trying again would give the same."""
         return self.status not in (FAILED, UNFINISHED)
 
+    @property
+    def is_trial(self) -> bool:
+        """It was made to tune a value, and has no test score."""
+        return TRIAL in self.run
+
+    @property
+    def model_hash(self) -> str:
+        """The same for every seed."""
+        return self.model_name.rpartition("-")[2]
+
     def with_history(self, folder: Path) -> "Result":
         """The run is not `ok` if the training in its folder collapsed."""
         history = History(folder)
@@ -86,8 +97,13 @@ class Result:
 
     @staticmethod
     def load(folder: Path) -> "Result | None":
-        stored = read_record(folder / RESULT, "row")
-        return stored and Result.from_cells(stored["row"], folder / RESULT).with_history(folder)  # type: ignore[return-value]
+        result = Result.stored(folder)
+        return result.with_history(folder) if result else None
+
+    @staticmethod
+    def stored(folder: Path) -> "Result | None":
+        record = read_record(folder / RESULT, "row")
+        return Result.from_cells(record["row"], folder / RESULT) if record else None
 
     @staticmethod
     def from_cells(row: Mapping[str, Any], source: Path) -> "Result":
@@ -97,7 +113,7 @@ class Result:
             raise UserError(f"{where} has no {missing[0]}: mend it, or take it out.")
         if unknown := {cells["metric"], cells.get("second_metric") or cells["metric"]} - set(METRICS):
             raise UserError(f"{where} has the unknown metric {min(unknown)!r}.")
-        if cells["status"] in SCORED and not cells.get("test"):
+        if cells["status"] in SCORED and not cells.get("test") and TRIAL not in cells["run"]:
             raise UserError(f"{where} is finished, but has no test score.")
         return Result(**{name: _parsed(name, text, where) for name, text in cells.items() if text})
 

@@ -6,6 +6,8 @@ model:
   encoder_ffn_embed_dim: 128
   encoder_layers: 2
   dropout: 0.1
+dataset:
+  validate_interval_updates: 125 # for the report's curves
 optimization:
   lr: [5.0e-3]
   max_update: 1000

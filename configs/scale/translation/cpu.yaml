@@ -11,6 +11,7 @@ model:
   share_all_embeddings: false # a narrow model learns faster with its own output matrix
 dataset:
   max_tokens: 2048
+  validate_interval_updates: 800 # for the report's curves
 optimizer:
   weight_decay: 0.05
 optimization:

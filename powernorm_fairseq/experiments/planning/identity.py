@@ -47,6 +47,11 @@ class Identity(NamedTuple):
     score: str
     comparison: str  # shared by runs that differ in their norm alone
 
+    def reestimated(self, asked: int, batches: int) -> "Identity":
+        """`batches` is 0 for a model without running statistics, however many were `asked` for."""
+        score = digest(self.score, batches) if batches else self.score
+        return Identity(self.model, score, digest(self.comparison, asked) if asked else self.comparison)
+
 
 def identify(settings: Settings, outline: Any, shared: Settings, data: Prepared, kind: Kind) -> Identity:
     """`outline` is the model of `settings`. `shared` has the same settings, but with the baseline for a norm."""
@@ -94,6 +99,8 @@ def _deciding(settings: Settings) -> Settings:
     ours = recipe.defaults(settings, only_ours=True)
     values = _unless_left_off(ours, settings) | {k: v for k, v in recipe.changed(settings).items() if k not in ours}
     values |= {key: _content(key, values[key]) for key in FILE_KEYS if values.get(key)}
+    if values.get("checkpoint.patience", -1) <= 0 and "plateau" not in values.get("lr_scheduler._name", ""):
+        values.pop("dataset.validate_interval_updates", None)  # nothing acts on a validation between two saves
     return {key: value for key, value in values.items() if not key.startswith(INCIDENTAL)}
 
 

@@ -16,15 +16,19 @@ from ...data_prep.pipeline import prepare
 from ...data_prep.prepared import Prepared, is_data_bin
 from ...errors import UserError
 from ...models.config import given_norm_options
+from ...norms import BatchAxisNorm
+from ...norms.options import options_of, values_at
 from ...norms.registry import all_options, sited_norms
 from ...plugin.architectures import outline
-from ...results.result import Result
+from ...results.design import BASELINE
+from ...results.result import TRIAL, Result
 from . import identity, machine, recipe
 from .recipe import Settings
-from .request import BASELINE, Request, spelt
+from .request import TRIAL_SEED, Request, nearest_key, spelt
 from .run import Run
 
 LOSS_TERMS = "model.norm_loss_terms"
+REESTIMATE = "model.reestimate"  # no flag of the model: scoring does it
 
 
 class Variant(NamedTuple):
@@ -54,29 +58,60 @@ def import_user_dir(folder: str | None, asked_as: str = "--user-dir ") -> None:
 
 def variants(request: Request) -> list[Variant]:
     """These need no data, so a mistake is found before any is prepared."""
+    identity.forget_files()
     for user_dir in request.values("common.user_dir"):
         import_user_dir(str(user_dir), "common.user_dir=")
-    found = [
-        Variant(norm, point, _settings(request, norm, point)) for point in request.sweep() for norm in request.norms
-    ]
+    found = [variant_of(request, norm, point) for point in request.sweep() for norm in request.norms]
     for variant in found[: len(request.norms)]:  # the others are checked with the data
         _outline(variant.settings)
     return found
 
 
-def runs(request: Request, planned: list[Variant], data: Prepared) -> list[Run]:
+def variant_of(request: Request, norm: str, overrides: Settings) -> Variant:
+    batches = overrides.get(REESTIMATE, 0)
+    if type(batches) is not int or batches < 0:
+        raise UserError(f"{REESTIMATE} must be a number of batches, or 0 for none, not {batches!r}.")
+    return Variant(norm, overrides, _settings(request, norm, overrides))
+
+
+def values_of(variant: Variant, key: str) -> list[Any]:
+    """The different values that a key has in this model. A norm's option has one for each layer that takes it."""
+    known = recipe.defaults(variant.settings) | variant.settings | {REESTIMATE: variant.overrides.get(REESTIMATE, 0)}
+    if key not in known:
+        raise UserError(f"Unknown key {key}: did you mean {nearest_key(key, known)}?")
+    if (name := key.removeprefix("model.norm_")) not in all_options():
+        return known[key] if isinstance(known[key], list) else [known[key]]
+    model = _outline(variant.settings)
+    given, takers = (
+        given_norm_options(model.options),
+        [n for n in sited_norms(model).values() if name in options_of(type(n))],
+    )
+    found = (values_at(n.site, type(n), given).get(name, options_of(type(n))[name].default) for n in takers)
+    return list({repr(value): value for value in found}.values())
+
+
+def runs(request: Request, planned: list[Variant], data: Prepared, seeds: list[int] | None = None) -> list[Run]:
     """Seed by seed, so that a whole comparison is ready as early as can be."""
-    identity.forget_files()
-    swept = [key for key in planned[0].overrides if len({str(variant.overrides[key]) for variant in planned}) > 1]
+    keys = dict.fromkeys(key for variant in planned for key in variant.overrides)
+    swept = [key for key in keys if len({str(variant.overrides.get(key)) for variant in planned}) > 1]
     unseeded = [(variant, _unseeded_run(request, variant, data)) for variant in planned]
-    found = {}
-    for seed in request.seeds:
+    found: dict[str, Run] = {}
+    for seed in seeds or request.seeds:
         for variant, run in unseeded:
             names = {key: getattr(run.planned, key).format(seed=seed) for key in ("run", "model_name")}
             result = replace(run.planned, seed=seed, command=_repeating_command(request, variant, seed), **names)
-            title = " ".join([variant.norm, f"seed {seed}", *(f"{key}={variant.overrides[key]}" for key in swept)])
-            found[result.run] = replace(run, settings=run.settings | {"common.seed": seed}, planned=result, title=title)
+            own = (f"{key}={variant.overrides[key]}" for key in swept if key in variant.overrides)
+            title, settings = " ".join([variant.norm, f"seed {seed}", *own]), run.settings | {"common.seed": seed}
+            found.setdefault(result.run, replace(run, settings=settings, planned=result, title=title))
     return list(found.values())
+
+
+def trial(request: Request, variant: Variant, data: Prepared) -> Run:
+    """It has a seed of its own, and is scored on the validation set alone."""
+    (run,) = runs(request, [variant], data, [TRIAL_SEED])
+    name = run.planned.run.replace(f"-seed{TRIAL_SEED}-", TRIAL)
+    title = " ".join([variant.norm, "trial", *(f"{key}={value}" for key, value in variant.overrides.items())])
+    return replace(run, score=f"{run.score}-valid", planned=replace(run.planned, run=name), title=title)
 
 
 def _unseeded_run(request: Request, variant: Variant, data: Prepared) -> Run:
@@ -86,7 +121,9 @@ def _unseeded_run(request: Request, variant: Variant, data: Prepared) -> Run:
         for each in (variant.settings, _settings(request, BASELINE, variant.overrides))
     )
     model = _outline(settings)
-    names = identity.identify(settings, model, shared, data, kind)
+    asked = variant.overrides.get(REESTIMATE, 0)
+    reestimate = asked if any(isinstance(layer, BatchAxisNorm) for layer in model.modules()) else 0
+    names = identity.identify(settings, model, shared, data, kind).reestimated(asked, reestimate)
     planned = Result(
         corpus=data.label,
         recipe=request.corpus.name,
@@ -106,12 +143,12 @@ def _unseeded_run(request: Request, variant: Variant, data: Prepared) -> Run:
     scoring = {f"norm_{name}": value for name, value in given if all_options()[name].scoring_only}
     warmup = max((getattr(layer, "warmup_updates", 0) for layer in sited_norms(model).values()), default=0)
     gpu, memory = machine.uses_gpu(request), machine.memory_needed(model, settings, data)
-    return Run(
-        request.out.absolute(), data, kind, settings, scoring, names.score, gpu, warmup, memory, planned, variant.norm
-    )
+    out, title = request.out.absolute(), variant.norm
+    return Run(out, data, kind, settings, scoring, reestimate, names.score, gpu, warmup, memory, planned, title)
 
 
 def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
+    overrides = {key: value for key, value in overrides.items() if key != REESTIMATE}
     name, placement = request.corpus.name, str(overrides.get("model.placement"))
     composed = recipe.composed(name, machine.scale_of(request), norm, placement)
     automatic: Settings = {"common.user_dir": str(recipe.PACKAGE)} | machine.default_precision(request, overrides)

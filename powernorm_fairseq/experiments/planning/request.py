@@ -1,5 +1,6 @@
 """Read the `key=value` arguments of `powernorm run` and `powernorm prepare`."""
 
+import contextlib
 import difflib
 import itertools
 import json
@@ -17,13 +18,16 @@ from hydra.errors import HydraException
 from ...data_prep import CORPORA, Corpus
 from ...data_prep.corpus import SPLITS
 from ...errors import UserError
+from ...results.design import BASELINE
 
 SCALES = ("paper", "cpu", "smoke", "quickstart")
 LAUNCHERS = ("local", "slurm")
-TEXT_KEYS = ("scale", "raw", "out", "downloads", "source", "target", "launcher")
+TEXT_KEYS = ("scale", "raw", "out", "downloads", "source", "target", "launcher", "baseline")
 SIZE_KEYS, FILE_KEYS = ("data.subwords", "data.train_lines"), tuple(f"data.{split}" for split in SPLITS)
-OWN_KEYS = (*TEXT_KEYS, "norms", "seeds", "jobs", "dry_run", "report", *SIZE_KEYS, *FILE_KEYS)
-BASELINE = "ln"
+COUNT_KEYS = ("jobs", "max_seeds", "max_factor")
+OWN_KEYS = (*TEXT_KEYS, *COUNT_KEYS, "norms", "seeds", "tune", "margin", "dry_run", "report", *SIZE_KEYS, *FILE_KEYS)
+FIRST_SEEDS, MAX_SEEDS = 5, 10  # with a margin, by default
+TRIAL_SEED = 0
 MAX_RUNS = 1000  # in one command
 
 
@@ -39,6 +43,11 @@ class Request:
     source: str | None = None
     target: str | None = None
     jobs: int | None = None  # None: as many as fill the machine
+    tune: list[str] = field(default_factory=list)
+    max_factor: int = 1024  # how far from its start a tuned value may move
+    baseline: str | None = None  # None: ln, which need not be among the norms
+    margin: float | None = None
+    max_seeds: int = MAX_SEEDS
     dry_run: bool = False
     report: bool = True
     launcher: str | None = None
@@ -72,8 +81,10 @@ def one_of(what: str, value: str, choices: Iterable[str]) -> str:
 
 def parse_request(corpus: str, arguments: list[str]) -> Request:
     request = Request(CORPORA[one_of("corpus", corpus, CORPORA)], out=Path("runs", corpus))
+    given = set()
     for argument in arguments:
         key, equals, text = argument.lstrip("+").partition("=")  # Hydra's + is neither needed nor refused
+        given.add(key)
         if not equals or not text:
             raise UserError(f"Expected key=value, not {argument!r}.")
         if key in ("out", "downloads"):
@@ -87,10 +98,15 @@ def parse_request(corpus: str, arguments: list[str]) -> Request:
             request.norms = _items(key, text, r"[A-Za-z]\w*", "names, such as [ln,pn]")
         elif key == "seeds":
             request.seeds = [int(seed) for seed in _items(key, text, r"0|[1-9][0-9]{0,8}", "numbers, such as [1,2]")]
-        elif key == "jobs":
-            if not re.fullmatch(r"[1-9][0-9]{0,3}", text):
-                raise UserError(f"jobs must be a number from 1 to 9999, not {text!r}.")
-            request.jobs = int(text)
+        elif key == "tune":
+            request.tune = _items(key, text, r"\w+\.\w+", "fairseq's keys, such as optimization.lr")
+        elif key == "margin":
+            request.margin = parse_margin(text)
+        elif key in COUNT_KEYS:
+            least = 1 if key == "jobs" else 2
+            if not re.fullmatch(r"[1-9][0-9]{0,8}", text) or int(text) < least:
+                raise UserError(f"{key} must be a number from {least} to 999,999,999, not {text!r}.")
+            setattr(request, key, int(text))
         elif key in ("dry_run", "report"):
             setattr(request, key, one_of(key, text.lower(), ("true", "false")) == "true")
         elif key in FILE_KEYS:
@@ -105,17 +121,46 @@ def parse_request(corpus: str, arguments: list[str]) -> Request:
         else:
             keys = tuple(each.strip("+ ") for each in key.split(","))
             request.axes[keys] = _steps(keys, text)
+    if request.margin and "seeds" not in given:
+        request.seeds = list(range(1, min(FIRST_SEEDS, request.max_seeds) + 1))
+    _check_search(request, given)
     _check(request)
     return request
+
+
+def parse_margin(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise UserError(f"margin must be a positive number, in the score's own unit, not {text!r}.")
+
+
+def _check_search(request: Request, given: set[str]) -> None:
+    for key, needed in (("max_seeds", "margin"), ("max_factor", "tune")):
+        if key in given and needed not in given:
+            raise UserError(f"{key} is the limit of {needed}=, which is not given.")
+    baseline = request.baseline or BASELINE
+    if (request.baseline or request.margin) and baseline not in request.norms:
+        raise UserError(f"The baseline, {baseline}, must be one of the norms: add it, or name another with baseline=.")
+    if request.margin and (len(request.norms) < 2 or len(request.seeds) < 2):
+        raise UserError("margin needs at least two norms, and at least two seeds to start with.")
+    if "max_seeds" in given and request.max_seeds < len(request.seeds):
+        raise UserError(f"max_seeds={request.max_seeds} is fewer than the {len(request.seeds)} seeds to start with.")
+    if request.tune and TRIAL_SEED in request.seeds:
+        raise UserError(f"With tune=, seed {TRIAL_SEED} is kept for the trials: take other seeds.")
+    if swept := [key for key in request.tune if len(request.values(key)) > 1]:
+        raise UserError(f"{swept[0]} is tuned, so it takes one value, to start from.")
 
 
 def _check(request: Request) -> None:
     keys = [key for group in request.axes for key in group]
     if twice := [key for key in keys if keys.count(key) > 1 or key in OWN_KEYS]:
         raise UserError(f"{twice[0]} cannot move together with another key, or is also given apart from it.")
-    count = len(request.norms) * len(request.seeds) * math.prod(map(len, request.axes.values()))
+    seeds = max(len(request.seeds), request.max_seeds if request.margin else 0) * (2 if request.tune else 1)
+    count = len(request.norms) * seeds * math.prod(map(len, request.axes.values()))
     if count > MAX_RUNS:
-        raise UserError(f"That makes {count:,} runs, and one command takes at most {MAX_RUNS:,}: split it.")
+        amount = f"up to {count:,}" if request.margin or request.tune else f"{count:,}"
+        raise UserError(f"That makes {amount} runs, and one command takes at most {MAX_RUNS:,}: split it.")
     for key in ("nodes", "gpus_per_node"):
         if not isinstance(value := request.launcher_options.get(key, 1), int) or value < 1:
             raise UserError(f"launcher.{key} must be a positive number, not {value!r}.")

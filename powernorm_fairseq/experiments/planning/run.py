@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...checkpoints.saved import AVERAGE, REESTIMATED
 from ...data_prep.kinds import Kind
 from ...data_prep.prepared import Prepared
+from ...results import runs_csv
 from ...results.result import Result
 from . import recipe
 from .recipe import Settings
 
 TRAINING_GROUPS = [group for group in (*recipe.NAME_FLAGS, *recipe.PLAIN_GROUPS) if group != "generation"]
+TRIALS = "trials"
 KEPT = ("checkpoint.keep_last_epochs", "checkpoint.keep_interval_updates")
 
 
@@ -28,6 +31,7 @@ class Run:
     kind: Kind
     settings: Settings
     scoring_options: dict[str, Any]  # the model's, which training is not given
+    reestimate: int  # on how many batches its running statistics are measured anew, if any
     score: str  # the score's identity
     gpu: bool
     norm_warmup: int  # in updates; a model that is no older has not used its running statistics
@@ -41,7 +45,15 @@ class Run:
     @property
     def folder(self) -> Path:
         """It has the result, and links to the files of the next two, which other runs may share."""
-        return self.out / self.planned.run
+        return (self.out / TRIALS if self.planned.is_trial else self.out) / self.planned.run
+
+    @property
+    def record(self) -> Path:
+        return self.folder.with_name(runs_csv.NAME)
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return ("valid",) if self.planned.is_trial else ("valid", "test")
 
     @property
     def model_folder(self) -> Path:
@@ -53,7 +65,11 @@ class Run:
 
     @property
     def model_file(self) -> Path:
-        return self.model_folder / "checkpoint_average.pt"
+        return self.model_folder / AVERAGE
+
+    @property
+    def scored_file(self) -> Path:
+        return self.score_folder / REESTIMATED if self.reestimate else self.model_file
 
     @property
     def processes(self) -> int:
@@ -69,12 +85,13 @@ class Run:
         return ["fairseq-train", *self._common(), *flags, "--save-dir", short_path(save_dir or self.model_folder)]
 
     def average_command(self) -> list[str]:
-        data, *user_dir = self._common()
-        files = [short_path(self.model_folder), "--output", short_path(self.model_file), "--data", data]
-        return ["powernorm", "average", *files, *user_dir, "--best", "--last", str(self.averaged)]
+        return [*self._average(self.model_folder, self.model_file), "--best", "--last", str(self.averaged)]
+
+    def reestimate_command(self) -> list[str]:
+        return [*self._average(self.model_file, self.scored_file), "--reestimate", str(self.reestimate)]
 
     def evaluate_command(self, split: str, model_file: Path | None = None) -> list[str]:
-        common = [*self._common(), "--path", short_path(model_file or self.model_file), "--gen-subset", split]
+        common = [*self._common(), "--path", short_path(model_file or self.scored_file), "--gen-subset", split]
         common += ["--distributed-world-size", "1", "--num-workers", "0", *["--cpu"] * (not self.gpu)]
         if self.scoring_options:
             common += ["--model-overrides", str(self.scoring_options)]
@@ -82,6 +99,9 @@ class Run:
         command, *own = self.kind.score_with
         search = recipe.flags(self.settings, ["generation"]) if self.kind.searches else []
         return [command, *common, *task, *own, *search, "--max-tokens", str(self["dataset.max_tokens_valid"])]
+
+    def _average(self, source: Path, output: Path) -> list[str]:
+        return ["powernorm", "average", short_path(source), "--output", short_path(output), "--data", *self._common()]
 
     def _common(self) -> list[str]:
         return [short_path(self.data.folder), "--user-dir", short_path(self["common.user_dir"])]

@@ -4,13 +4,12 @@ from typing import Any
 
 from ...files import read_record, write_record
 from ...results.evidence import keep_sentences
-from ...results.metrics import METRICS
+from ...results.metrics import METRICS, sentences
 from ..planning.run import Run
 from . import progress
 from .process import Worker
 
 RECORD = "scores.json"
-SPLITS = ("valid", "test")
 
 Scores = dict[str, Any]  # columns of a result
 
@@ -23,12 +22,16 @@ def stored_scores(run: Run) -> Scores | None:
 def score(run: Run, worker: Worker) -> Scores:
     run.score_folder.mkdir(parents=True, exist_ok=True)
     scores: Scores = {}
-    for split in SPLITS:
+    if run.reestimate:
+        for stale in (run.scored_file, log := run.score_folder / "reestimate.log"):
+            stale.unlink(missing_ok=True)
+        worker.run([run.reestimate_command()], log)
+    for split in run.splits:
         output = _evaluate(run, worker, split)
         for prefix, metric in zip(("", "second_"), run.data.metrics, strict=False):
             found = METRICS[metric].compute(output, run.data, split)
             if found.sentences and (split, prefix) == ("test", ""):
-                keep_sentences(run.score_folder, *found.sentences)
+                keep_sentences(run.score_folder, *found.sentences, sentences(output, "S", run.data, split))
             scores |= {
                 f"{prefix}metric": metric,
                 f"{prefix}{split}": found.value,
