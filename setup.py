@@ -39,7 +39,7 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard"],
+        "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard", "transformers>=5", "accelerate"],
         "bench": ["ctranslate2"],
         "lint": ["ruff==0.17.8", "mypy==2.5.0", "import-linter"],
     },

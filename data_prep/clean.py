@@ -31,9 +31,9 @@ def aligned(parts: list[Part]) -> Iterator[Row]:
             yield row
 
 
-def windows(rows: Iterable[Any]) -> Iterator[list[Any]]:
+def windows(rows: Iterable[Any], size: int = WINDOW) -> Iterator[list[Any]]:
     rows = iter(rows)
-    while window := list(itertools.islice(rows, WINDOW)):
+    while window := list(itertools.islice(rows, size)):
         yield window
 
 

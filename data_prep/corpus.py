@@ -55,7 +55,7 @@ class Corpus:
     languages: tuple[str, ...] = ()  # source and target
     downloads: tuple[Download, ...] = ()
     complete_lines: int = 0  # a training set with fewer, dropped ones included, is labelled a subset
-    moses_tokens: bool = False  # its text has Moses's escapes, such as &apos;s
+    moses: Moses | None = None  # how its text is tokenized, by us or before; it then has escapes such as &apos;s
     max_words: int = 250  # longer training pairs are dropped
     max_ratio: float = float("inf")  # and so are those with one side this many times as long as the other
 

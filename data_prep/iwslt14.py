@@ -12,7 +12,7 @@ from .text import read_lines, read_segments
 
 TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
 TALKS = "train.tags.de-en.{}"
-MOSES = Moses(lowercase=True)
+MOSES = Moses(lowercase=True, straight_apostrophes=True)
 
 
 def read_talks(path: Path) -> Iterator[str]:
@@ -22,10 +22,6 @@ def read_talks(path: Path) -> Iterator[str]:
             yield re.sub("</?(title|description)>", "", line).strip()
 
 
-def read_test(path: Path) -> Iterator[str]:
-    return (segment.replace("’", "'") for segment in read_segments(path))
-
-
 def read_tokenized(path: Path) -> Iterator[str]:
     """With or without subword-nmt's splits, which fairseq's example leaves in."""
     return (line.replace("@@ ", "") for line in read_lines(path))
@@ -33,7 +29,7 @@ def read_tokenized(path: Path) -> Iterator[str]:
 
 def test_parts(folder: Folder, languages: tuple[str, ...]) -> list[Part]:
     return [
-        Part(tuple(folder.find(f"IWSLT14.{name}.de-en.{language}.xml") for language in languages), read_test)
+        Part(tuple(folder.find(f"IWSLT14.{name}.de-en.{language}.xml") for language in languages), read_segments)
         for name in TEST_SETS
     ]
 
@@ -62,7 +58,7 @@ IWSLT14 = Corpus(
         ),
     ),
     complete_lines=160_000,  # of 160,239
-    moses_tokens=True,
+    moses=MOSES,
     max_words=175,
     max_ratio=1.5,
 )

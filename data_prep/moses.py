@@ -12,13 +12,28 @@ import regex
 class Moses:
     lowercase: bool = False
     split_hyphens: bool = False
+    straight_apostrophes: bool = False  # in the test set
     normalized_splits: tuple[str, ...] = ()  # these have their punctuation normalized, and lose non-printing characters
 
     def tokenize(self, languages: tuple[str, ...], split: str, row: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(self._line(language, split, line) for language, line in zip(languages, row, strict=True))
 
+    def tokenize_new(self, language: str, line: str) -> str:
+        return self._line(language, "test", line)
+
+    @staticmethod
+    def detokenize(language: str, words: list[str]) -> str:
+        return _detokenizer(language).detokenize(words)
+
+    @staticmethod
+    def plain_words(language: str, line: str) -> list[str]:
+        """Without escapes."""
+        return _tools(language)[1].tokenize(line, escape=False)
+
     def _line(self, language: str, split: str, line: str) -> str:
         normalizer, tokenizer = _tools(language)
+        if split == "test" and self.straight_apostrophes:
+            line = line.replace("’", "'")
         if split in self.normalized_splits:
             line = regex.sub(r"\p{C}", " ", normalizer.normalize(line))
         line = tokenizer.tokenize(line, aggressive_dash_splits=self.split_hyphens, return_str=True)
@@ -32,3 +47,10 @@ def _tools(language: str) -> tuple[Any, Any]:
     from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import, and most corpora do without
 
     return MosesPunctNormalizer(language, perl_parity=True), MosesTokenizer(language)
+
+
+@functools.cache
+def _detokenizer(language: str) -> Any:
+    from sacremoses import MosesDetokenizer
+
+    return MosesDetokenizer(language)

@@ -12,7 +12,7 @@ from fairseq.data.indexed_dataset import MMapIndexedDataset
 from ..errors import UserError
 from .corpus import SPLITS
 
-DESCRIPTION = "corpus.json"
+DESCRIPTION, SUBWORD_MODEL = "corpus.json", "sentencepiece.model"
 FORMAT = 2  # format 1 has no text_fingerprint
 
 

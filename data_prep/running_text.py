@@ -8,7 +8,7 @@ from . import own_text, vocabulary
 from .binarize import binarize
 from .clean import aligned, text_file, write_clean_text
 from .corpus import MAX_SENTENCE_TOKENS, SPLITS, Corpus, DataOptions, Layout
-from .prepared import Prepared, dictionary_files, fingerprint
+from .prepared import SUBWORD_MODEL, Prepared, dictionary_files, fingerprint
 
 
 def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, folder: Path) -> Prepared:
@@ -20,7 +20,7 @@ def build(corpus: Corpus, layout: Layout, options: DataOptions, text: Path, fold
     if options.subwords:
         exact, source = options.raw != "synthetic", layout.train[0].files[0]
         vocab = vocabulary.subwords(
-            word_counts, options.subwords, exact, source, folder / "sentencepiece.model", corpus.moses_tokens
+            word_counts, options.subwords, exact, source, folder / SUBWORD_MODEL, bool(corpus.moses)
         )
     else:
         vocab = vocabulary.words(word_counts)

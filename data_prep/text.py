@@ -6,6 +6,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import fsspec
 
@@ -20,25 +21,37 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def read_spaced_lines(path: Path) -> Iterator[str]:
-    """UTF-8, plain or compressed. Only a line feed ends a line."""
+    """UTF-8, plain or compressed."""
+    try:
+        file = fsspec.filesystem("file").open(str(path), "rb", compression="infer")
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error}.") from None
+    with file:
+        yield from decoded_lines(file, path)
+
+
+def decoded_lines(file: BinaryIO, name: object) -> Iterator[str]:
+    """Only a line feed ends a line."""
     number = 0
     try:
-        with fsspec.filesystem("file").open(str(path), "rb", compression="infer") as file:
-            while line := file.readline(MAX_LINE_BYTES + 1):
-                number += 1
-                if number == 1 and b"\0" in line:
-                    raise UserError(f"{path} is not UTF-8 text: line 1 has a zero byte, as UTF-16 does.")
-                if number == 1 and not line.endswith(b"\n") and b"\r" in line.strip():
-                    raise UserError(f"{path} ends its lines with carriage returns alone: save it with line feeds.")
-                if len(line) > MAX_LINE_BYTES:
-                    raise UserError(f"Line {number:,} of {path} is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
-                text = line.decode().lstrip("\ufeff").replace("\0", " ")
-                yield unicodedata.normalize("NFC", text)
+        while line := file.readline(MAX_LINE_BYTES + 1):
+            number += 1
+            if number == 1 and b"\0" in line:
+                raise UserError(f"{name} is not UTF-8 text: line 1 has a zero byte, as UTF-16 does.")
+            if number == 1 and not line.endswith(b"\n") and b"\r" in line.strip():
+                raise UserError(f"{name} ends its lines with carriage returns alone: save it with line feeds.")
+            if len(line) > MAX_LINE_BYTES:
+                raise UserError(f"Line {number:,} of {name} is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
+            yield cleaned(line.decode())
     except UnicodeDecodeError as error:
         byte = error.object[error.start]
-        raise UserError(f"{path} is not UTF-8 text: line {number:,} has the byte 0x{byte:02x}.") from None
+        raise UserError(f"{name} is not UTF-8 text: line {number:,} has the byte 0x{byte:02x}.") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise UserError(f"{path} cannot be read past line {number:,}: {error}.") from None
+        raise UserError(f"{name} cannot be read past line {number:,}: {error}.") from None
+
+
+def cleaned(text: str) -> str:
+    return unicodedata.normalize("NFC", text.lstrip("\ufeff").replace("\0", " "))
 
 
 def read_segments(path: Path) -> Iterator[str]:

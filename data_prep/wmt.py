@@ -62,7 +62,7 @@ def _wmt(name: str, year: int, release: int, sha256: str) -> Corpus:
         languages=("en", "de"),
         downloads=(*SHARED_DOWNLOADS, Download(url, f"sha256:{sha256}", members=(f"{commentary}.*",))),
         complete_lines=4_400_000,  # more than any two of the three parts hold
-        moses_tokens=True,
+        moses=MOSES,
         max_words=80,
     )
 

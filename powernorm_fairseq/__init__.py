@@ -4,8 +4,20 @@ The plugin registers itself once both this package and fairseq are imported, in 
 no fairseq, and `powernorm --help` does not wait for it.
 """
 
+import importlib
+import os
+from typing import Any
+
 from .imports import import_after
 
 __version__ = "0.1.0"
 
 import_after("fairseq", f"{__name__}.plugin")
+
+
+def load(run: str | os.PathLike[str], data: str | None = None, user_dir: str | None = None) -> Any:
+    """The model of a finished run, for raw text. By its kind, it has `translate`, `score` or `label`.
+
+    data: its data-bin, if that is no longer in the run's `out`. user_dir: the folder that registers your own norm.
+    """
+    return importlib.import_module(f"{__name__}.trained.loading").load(run, data, user_dir)

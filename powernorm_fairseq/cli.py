@@ -76,6 +76,16 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("runs", nargs="+", help="`out` folders, single runs' folders or runs.csv files")
     command.add_argument("--out", "-o", type=Path, help="the folder to write to (default: the first one named)")
 
+    translation = add("translate", "translate raw text with a finished run, a line for a line")
+    translation.add_argument("run", type=Path, help="the run's folder")
+    translation.add_argument("input", type=Path, nargs="?", help="a text file (default: standard input)")
+
+    command = add("import", "convert a checkpoint of Shen et al.'s code")
+    command.set_defaults(module="import_checkpoint")
+    command.add_argument("checkpoint", type=Path)
+    command.add_argument("--data", type=Path, required=True, help="the data-bin with its dictionaries")
+    command.add_argument("--output", "-o", type=Path, required=True)
+
     command = add("average", "average checkpoints, with their running statistics")
     command.add_argument("checkpoints", nargs="+", type=Path, help="files, or the folder that holds them")
     command.add_argument("--output", "-o", type=Path, required=True)
@@ -90,8 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     diagnosis.add_argument("--batches", type=int, default=20, help="at each size (default: 20)")
     diagnosis.add_argument("--split", help="default: the one that it was trained on")
     diagnosis.add_argument("--output", "-o", type=Path, help="a CSV file for every measure")
-    for each in (command, diagnosis):
-        each.add_argument("--data", type=Path, help="the data-bin to measure on (default: training's)")
+    for each in (command, diagnosis, translation):
+        each.add_argument("--data", type=Path, help="the data-bin, if not the one that training used")
         each.add_argument("--user-dir", help="the folder that registers your own norm")
 
     command = add("bench", "time this plugin beside stock fairseq and PyTorch, on the GPU if there is one")

@@ -13,7 +13,7 @@ fail() {
 
 has_package() {
   local modules="powernorm_fairseq fairseq"
-  [[ ${EXTRAS:-} == *test* ]] && modules+=" pytest xdist hypothesis tensorboard"
+  [[ ${EXTRAS:-} == *test* ]] && modules+=" pytest xdist hypothesis tensorboard transformers accelerate"
   [[ ${EXTRAS:-} == *lint* ]] && modules+=" ruff mypy importlinter"
   # -I: the working folder must not pass for an installed package.
   "$1" -I -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' $modules 2>/dev/null

@@ -1,6 +1,5 @@
 """Average checkpoints, running state included, and optionally measure that state anew for the averaged weights."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +22,15 @@ def average(
     result = _mean(paths)
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as temporary:
-        _save(result, temporary)
+        saved.write(result, temporary)
         if or_last and len(paths) > 1 and result["extra_state"].get("val_loss") is not None:
             together, alone = (Replay(path, data, validation=True).validation_loss() for path in (temporary, paths[-1]))
             if not together <= alone:
                 paths = paths[-1:]
-                _save(result := _mean(paths), temporary)
+                saved.write(result := _mean(paths), temporary)
         if reestimate_batches:
             result["model"] |= _reestimate(temporary, reestimate_batches, data)
-            _save(result, temporary)
+            saved.write(result, temporary)
     return paths
 
 
@@ -51,13 +50,6 @@ def _mean(paths: list[Path]) -> dict[str, Any]:
             value = torch.stack([state["model"][key].double() for state, _ in states]).mean(0).to(value.dtype)
         weights[key] = value
     return {key: value for key, value in newest.items() if key != "last_optimizer_state"} | {"model": weights}
-
-
-def _save(state: dict[str, Any], path: Path) -> None:
-    """Through memory: left to write the file itself, `torch.save` reports a full disk as an internal error."""
-    buffer = io.BytesIO()
-    torch.save(state, buffer)
-    path.write_bytes(buffer.getbuffer())
 
 
 @torch.no_grad()

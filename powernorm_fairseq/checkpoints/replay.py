@@ -1,9 +1,10 @@
-"""Run a checkpoint on its own data again, without training it."""
+"""Build a checkpoint's model, and run it on its own data again without training it."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from fairseq import checkpoint_utils, metrics, utils
@@ -14,26 +15,42 @@ from . import saved
 NO_LAYER_DROP: dict[str, Any] = dict.fromkeys(["layerdrop", "encoder_layerdrop", "decoder_layerdrop"], 0.0)
 
 
+class Loaded(NamedTuple):
+    model: Any  # in float32, and on the GPU if there is one
+    cfg: Any
+    task: Any
+
+
+def load_model(path: Path, data: Path | None, overrides: dict[str, Any]) -> Loaded:
+    saved.read(path)  # to name the fault, if it is no checkpoint
+    with _faults_named(path):
+        overrides = overrides | ({"data": str(data)} if data else {})
+        (model,), cfg, task = checkpoint_utils.load_model_ensemble_and_task([str(path)], overrides)
+    return Loaded(model.float().to("cuda" if torch.cuda.is_available() else "cpu"), cfg, task)
+
+
+@contextlib.contextmanager
+def _faults_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise UserError(f"The data that {path} was trained on is needed ({error}): pass --data DIR.") from None
+    except (KeyError, ValueError, RuntimeError, AssertionError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"{path} cannot be loaded; does it need --user-dir, or other --data? {cause}") from None
+
+
 class Replay:
-    """The model is on the GPU if there is one, and so are the batches."""
+    """The batches are on the model's device."""
 
     def __init__(
         self, path: Path, data: Path | None = None, split: str | None = None, validation: bool = False
     ) -> None:
-        saved.read(path)  # to name the fault, if it is no checkpoint
-        try:
-            overrides = NO_LAYER_DROP | ({"data": str(data)} if data else {})
-            (model,), self.cfg, self.task = checkpoint_utils.load_model_ensemble_and_task([str(path)], overrides)
-            subsets = self.cfg.dataset
-            self.split = split or (subsets.valid_subset.split(",")[0] if validation else subsets.train_subset)
+        self.model, self.cfg, self.task = load_model(path, data, NO_LAYER_DROP)
+        subsets, self.gpu = self.cfg.dataset, torch.cuda.is_available()
+        self.split = split or (subsets.valid_subset.split(",")[0] if validation else subsets.train_subset)
+        with _faults_named(path):
             self.task.load_dataset(self.split)
-        except FileNotFoundError as error:
-            raise UserError(f"The data that {path} was trained on is needed ({error}): pass --data DIR.") from None
-        except (KeyError, ValueError, RuntimeError, AssertionError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise UserError(f"{path} cannot be loaded; does it need --user-dir, or other --data? {cause}") from None
-        self.gpu = torch.cuda.is_available()
-        self.model = model.float().to("cuda" if self.gpu else "cpu")
 
     def validation_loss(self) -> float:
         """The statistic by which training chose its best checkpoint, negated if higher is better."""

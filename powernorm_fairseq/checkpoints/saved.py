@@ -1,5 +1,6 @@
 """The checkpoints in a training's folder: which to resume from, which to average, and which to keep."""
 
+import io
 import math
 import re
 import shutil
@@ -44,6 +45,13 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(state, dict) or not {"model", "optimizer_history"} <= state.keys():
         raise UserError(f"{path} is not a fairseq checkpoint.")
     return state
+
+
+def write(state: dict[str, Any], path: Path) -> None:
+    """Through memory: left to write the file itself, `torch.save` reports a full disk as an internal error."""
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    path.write_bytes(buffer.getbuffer())
 
 
 def updates_of(state: dict[str, Any]) -> int:

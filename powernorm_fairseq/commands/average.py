@@ -6,7 +6,7 @@ from pathlib import Path
 from ..checkpoints import saved
 from ..checkpoints.average import average
 from ..errors import UserError
-from ..experiments.planning.plan import import_user_dir
+from ..plugin.user_dir import import_user_dir
 
 
 def main(arguments: Namespace) -> None:

@@ -11,8 +11,8 @@ from tqdm import tqdm
 from ..checkpoints.replay import Replay
 from ..diagnostics.stability import stability
 from ..errors import UserError
-from ..experiments.planning.plan import import_user_dir
 from ..files import csv_text, write_text
+from ..plugin.user_dir import import_user_dir
 
 SHOWN = ("tid_mean", "tid_std", "tid_power")
 

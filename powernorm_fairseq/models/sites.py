@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 
 from torch import Tensor, nn
 
@@ -43,8 +44,14 @@ def with_checked_norms(model: nn.Module, stored: Mapping[str, Tensor]) -> dict[s
         found = {key.removeprefix(f"{path}."): value for key, value in state.items() if key.startswith(f"{path}.")}
         theirs, ours = (signature.identify(each, NORMS) for each in (found, own))
         if theirs != ours:
-            raise ValueError(
-                f"The checkpoint has {theirs} at {path}, where this model has {ours}. "
-                "Each norm's training needs a --save-dir of its own."
-            )
+            raise ValueError(f"The checkpoint has {theirs} at {path}, where this model has {ours}. " + _advice(model))
     return state
+
+
+def _advice(model: nn.Module) -> str:
+    cfg, same_flags = model.options, "give the norm flags that it was trained with"
+    restored = run_setting(cfg, "checkpoint.restore_file", "checkpoint_last.pt") != "checkpoint_last.pt"
+    resumes = Path(run_setting(cfg, "checkpoint.save_dir", ""), "checkpoint_last.pt").exists()
+    if restored or (run_setting(cfg, "checkpoint.finetune_from_model") and not resumes):
+        return f"Weights that were trained under one norm do not suit another: to fine-tune them, {same_flags}."
+    return f"To resume it, {same_flags}. Another norm's training needs a --save-dir of its own."

@@ -11,6 +11,9 @@ from .power import PowerNorm, PowerNormV
 from .registry import NORMS, build_norm, register_norm
 from .scalenorm import ScaleNorm
 from .statistics import Backward, Moments, Update
+from .swapping.calibration import calibrate
+from .swapping.pretrained import from_pretrained
+from .swapping.swap import set_padding, swap_norms
 from .unified import UnifiedNorm
 
 __all__ = [
@@ -35,5 +38,9 @@ __all__ = [
     "Update",
     "attach",
     "build_norm",
+    "calibrate",
+    "from_pretrained",
     "register_norm",
+    "set_padding",
+    "swap_norms",
 ]

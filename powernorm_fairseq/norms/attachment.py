@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .batch_axis import BatchAxisNorm
+from .batch_axis import BatchAxisNorm, computes_in_fp16
 from .updates import NormUpdates
 
+UNSEEN_STEPS = 20  # so many gradients may be thrown away in a row before the weights are looked at
 
-def attach(model: nn.Module, optimizer: Optimizer, scaler: Any = None) -> None:
+
+def attach(model: nn.Module, optimizer: Optimizer | None = None, scaler: Any = None) -> None:
     """Commit running state once per successful optimizer step, pooled over batches and processes.
 
     Any other optimizer of the model's parameters counts too. Call this after moving the model to its device, and
@@ -29,14 +31,27 @@ def attach(model: nn.Module, optimizer: Optimizer, scaler: Any = None) -> None:
         scaler.scale = scale_and_tell
 
 
+def attach_unasked(model: nn.Module, layer: BatchAxisNorm, x: Tensor) -> None:
+    """For a model that someone else's loop trains. Such a loop may scale the loss, and does not tell by how much."""
+    if layer.owner is None:
+        _Attachment(model, None).unasked = True
+    if getattr(layer.owner, "unasked", False) and computes_in_fp16(x):
+        raise RuntimeError(
+            "Under fp16 the norms must know the loss scale: call attach(model, scaler=scaler), or train in bf16. "
+            "A Trainer's scaler is trainer.accelerator.scaler."
+        )
+
+
 class _Attachment(NormUpdates):
     """Only the layers keep it alive, so its hooks end with them, or when they are attached anew."""
 
-    def __init__(self, model: nn.Module, optimizer: Optimizer) -> None:
+    unasked = False
+
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None) -> None:
         super().__init__(model)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.parameters = weakref.WeakValueDictionary({id(parameter): parameter for parameter in model.parameters()})
-        self.optimizer = weakref.ref(optimizer)
+        self.optimizer = weakref.ref(optimizer) if optimizer else lambda: None
         # A frozen layer has no gradient of its own to follow.
         self.accumulated = [
             _Accumulated(n, n.weight if n.weight.requires_grad else trained[0]) for n in self.layers if trained
@@ -66,12 +81,14 @@ class _Accumulated:
         self.layer, self.witness = layer, witness
         self.records: Tensor | None = None  # as the layer's `pending`
         self.version = 0  # of the gradient, when the last record was added
+        self.thrown_away, self.weights_then = 0, witness  # since the last step
         before_adding = weakref.WeakMethod(self._before_gradient_is_added)
         hook = witness.register_hook(lambda _: (call := before_adding()) and call())
         weakref.finalize(self, hook.remove)
 
     def hand_over(self) -> None:
         self._forget_if_thrown_away()
+        self.thrown_away = 0
         if self.records is not None:
             self.layer.pending += self.records
             self.records = None
@@ -93,3 +110,14 @@ class _Accumulated:
             gradient is None or (gradient._version != self.version and not gradient.any())
         ):
             self.records = None
+            self._refuse_unseen_steps()
+
+    def _refuse_unseen_steps(self) -> None:
+        self.thrown_away += 1
+        if self.thrown_away == 1:
+            self.weights_then = self.witness.detach().clone()
+        elif self.thrown_away % UNSEEN_STEPS == 0 and not self.witness.equal(self.weights_then):
+            raise RuntimeError(
+                "The weights change, but no PyTorch optimizer of the model's own parameters steps. The norms' running "
+                "statistics follow those steps, so they would never move. DeepSpeed and FSDP are not supported."
+            )

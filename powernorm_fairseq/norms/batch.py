@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from .batch_axis import BatchAxisNorm
+from .batch_axis import BatchAxisNorm, computes_in_fp16
 from .options import Option, require
 from .registry import register_norm
 from .statistics import Backward, Moments, Update
@@ -92,9 +92,7 @@ class RegularizedBatchNorm(BatchNorm):
         self.penalty_kind, self.mean_weight, self.spread_weight = penalty, mean_weight, spread_weight
 
     def forward(self, x: Tensor, padding_mask: Tensor | None = None) -> Tensor:
-        device = x.device.type
-        autocast_fp16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
-        if self.training and self.owner is None and (x.dtype == torch.float16 or autocast_fp16):
+        if self.training and self.owner is None and computes_in_fp16(x):
             raise RuntimeError(
                 "Under fp16 an unknown loss scale would drown rbn's penalty: call attach(model, optimizer, scaler)."
             )

@@ -30,6 +30,18 @@ class Owner(Protocol):
     loss_scale: Tensor
 
 
+def _insist_on_being_called(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
+    """Unless a part of it has a hook, PyTorch's encoder layer evaluates as if its norms were LayerNorms."""
+    if arguments and getattr(arguments[0], "is_nested", False) is True:
+        raise ValueError("This norm takes no nested tensor: give TransformerEncoder enable_nested_tensor=False.")
+
+
+def computes_in_fp16(x: Tensor) -> bool:
+    device = x.device.type
+    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
+    return autocast or x.dtype == torch.float16
+
+
 def _unless_layers_drop(sync: bool, site: Site) -> bool:
     if sync and site.layerdrop:
         raise ValueError("--norm-sync is refused with layer drop: devices that skip different layers would hang.")
@@ -66,6 +78,7 @@ class BatchAxisNorm(Rule):
         self.register_buffer("updates", torch.zeros(()))  # a float, since fairseq's EMA fails on integers
         mark(self, f"{NORMS.name_of(self)}_groups{groups}")
         self.owner: Owner | None = None  # with none, the layer commits after each backward pass
+        self.register_forward_pre_hook(_insist_on_being_called)
         self._start_afresh()
 
     def forward(self, x: Tensor, padding_mask: Tensor | None = None) -> Tensor:

@@ -75,7 +75,7 @@ class UnifiedNorm(BatchAxisNorm):
         }
 
     def state_from(self, moments: Moments) -> dict[str, Tensor]:
-        return {"running_power": moments.power}
+        return {"running_power": moments.power, "past_power": moments.power.expand_as(self.past_power)}
 
     def _smoothed_power(self, batch: Moments) -> Tensor:
         """v. A q of zero gives a logarithm of −∞, and so a v of zero."""

@@ -64,7 +64,7 @@ def outline(cfg: Any) -> Any:
     with torch.device("meta"):
         options = merge_with_parent(MODEL_DATACLASS_REGISTRY[cfg._name](), cfg)
         model = ARCHITECTURES[cfg._name].model.build_model(options, task)
-    refuse_unsupported(model)
+    refuse_unsupported(model, model.options)
     return model
 
 

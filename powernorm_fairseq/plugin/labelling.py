@@ -74,6 +74,11 @@ class Labelling(FairseqTask):
         return self.labels.eos()
 
 
+def both_ends(words: Tensor, limit: int) -> Tensor:
+    """At most `limit` of them."""
+    return words if len(words) <= limit else torch.cat([words[: limit // 2], words[limit // 2 - limit :]])
+
+
 class Examples(FairseqDataset):
     """A stored line has `stride` features for each word, and then an end mark, which is left out here."""
 
@@ -85,9 +90,8 @@ class Examples(FairseqDataset):
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> tuple[int, Tensor, Tensor]:
-        words, size = self.features[index][:-1].view(-1, self.stride), self.sizes[index]  # [T, K]
-        ends = torch.cat([words[: size // 2], words[len(words) - (size - size // 2) :]])
-        return index, ends, self.labels[index][:-1]
+        words = self.features[index][:-1].view(-1, self.stride)  # [T, K]
+        return index, both_ends(words, self.sizes[index]), self.labels[index][:-1]
 
     def size(self, index: int) -> int:
         return self.sizes[index]

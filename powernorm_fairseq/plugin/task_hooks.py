@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from fairseq import search
+from torch import nn
 
 from ..models.base import NormComparisonModel
 from ..models.config import run_setting
@@ -25,10 +26,17 @@ UNSUPPORTED = {
 }
 
 
-def hook_task(task: Any, model: NormComparisonModel) -> None:
-    refuse_unsupported(model)
-    if hook_of(task) is None:  # an ensemble builds several models for one task
+def attach_to_task(task: Any, model: nn.Module, cfg: Any) -> None:
+    """For another fairseq architecture's `build_model`: tie the running state of its norms to the trainer's updates."""
+    refuse_unsupported(model, cfg)
+    if hook_of(task) is None:
         task.update_hook = UpdateHook(task)
+
+
+def hook_task(task: Any, model: NormComparisonModel) -> None:
+    is_first = hook_of(task) is None  # an ensemble builds several models for one task
+    attach_to_task(task, model, model.options)
+    if is_first:
         compat.mend_task(task, model)
         if model.options.mixed_batches:
             split = run_setting(model.options, "dataset.train_subset", "train")
@@ -36,10 +44,11 @@ def hook_task(task: Any, model: NormComparisonModel) -> None:
         compat.wrap(task, "build_generator", _with_faster_search)
 
 
-def refuse_unsupported(model: NormComparisonModel) -> None:
+def refuse_unsupported(model: nn.Module, cfg: Any) -> None:
     if any(isinstance(module, BatchAxisNorm) for module in model.modules()):
         for flag, (key, value) in UNSUPPORTED.items():
-            if run_setting(model.options, key) == value:
+            # An architecture without a dataclass is given all flags as one namespace.
+            if run_setting(cfg, key, getattr(cfg, key.partition(".")[2], None)) == value:
                 raise ValueError(f"{flag} is not supported with a batch-axis norm: its running state would be wrong.")
 
 

@@ -8,6 +8,7 @@ import regex
 from fairseq.data.data_utils import post_process
 from sacrebleu.metrics import BLEU
 
+from ..data_prep.moses import Moses
 from ..data_prep.prepared import Prepared
 
 # Scripts that put no spaces between words.
@@ -89,10 +90,7 @@ def compound_split_bleu(output: str, data: Prepared, split: str) -> Score:
 
 
 def detokenized_sacrebleu(output: str, data: Prepared, split: str) -> Score:
-    from sacremoses import MosesDetokenizer  # slow to import
-
-    detokenizer = MosesDetokenizer(data.languages[1])
-    hypotheses = [detokenizer.detokenize(line.split()) for line in sentences(output, "H", data, split)]
+    hypotheses = [Moses.detokenize(data.languages[1], line.split()) for line in sentences(output, "H", data, split)]
     return _bleu(hypotheses, _references(output, data, split, raw=True), "13a")
 
 

@@ -3,12 +3,9 @@
 import json
 import shlex
 import statistics
-from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from fairseq import utils
 
 from ...data_prep.corpus import DataOptions
 from ...data_prep.kinds import KINDS, Kind
@@ -20,6 +17,7 @@ from ...norms import BatchAxisNorm
 from ...norms.options import options_of, values_at
 from ...norms.registry import all_options, sited_norms
 from ...plugin.architectures import outline
+from ...plugin.user_dir import import_user_dir
 from ...results.design import BASELINE
 from ...results.result import TRIAL, Result
 from . import identity, machine, recipe
@@ -47,13 +45,6 @@ def prepare_data(request: Request) -> Prepared:
     if request.data and request.raw and is_data_bin(Path(request.raw)):
         raise UserError(f"data.{min(request.data)} cannot apply: {request.raw} is a data-bin, and is used as it is.")
     return prepare(request.corpus, options, request.out.absolute() / "data")
-
-
-def import_user_dir(folder: str | None, asked_as: str = "--user-dir ") -> None:
-    """It may register a norm or a placement."""
-    if folder is not None and not Path(folder, "__init__.py").exists():
-        raise UserError(f"{asked_as}{folder} must be a folder with an __init__.py.")
-    utils.import_user_module(Namespace(user_dir=folder))
 
 
 def variants(request: Request) -> list[Variant]:

@@ -1,0 +1,1 @@
+"""Put these norms into a model that was written without them."""

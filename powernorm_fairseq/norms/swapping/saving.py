@@ -1,0 +1,44 @@
+"""How a swapped layer appears in the state dict of a Hugging Face model.
+
+Their loader only warns of keys that it does not know, and would build the old norms. A weight of the wrong shape does
+stop it, so ours is stored as [1, C]. Beside it, `swapped` has the layer's description as JSON.
+"""
+
+import json
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+KEY, FORMAT = "swapped", 1
+
+
+def mark(layer: nn.Module, old: nn.Module, name: str, options: dict[str, Any], padding: str | None) -> None:
+    if getattr(old, "weight", None) is None:
+        raise ValueError("A norm without a weight cannot be swapped here: its saved model would load as the old one.")
+    try:
+        description = json.dumps({"format": FORMAT, "name": name, "options": options, "padding": padding})
+    except TypeError:
+        raise ValueError("The norm's options are saved with this model, so they must be plain values.") from None
+    layer.register_state_dict_post_hook(partial(_after_saving, description))
+    layer.register_load_state_dict_pre_hook(_before_loading)
+
+
+def description_in(stored: Tensor) -> dict[str, Any]:
+    description = json.loads(bytes(stored.tolist()))
+    if description["format"] > FORMAT:
+        raise ValueError(f"This model's norms have format {description['format']}, from a newer release than this one.")
+    return description
+
+
+def _after_saving(description: str, layer: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
+    state[f"{prefix}weight"] = state.get(f"{prefix}weight", torch.zeros(1)).view(1, -1)
+    state[prefix + KEY] = torch.tensor(list(description.encode()), dtype=torch.uint8)
+
+
+def _before_loading(layer: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
+    if state.pop(prefix + KEY, None) is not None:
+        weight = state.pop(f"{prefix}weight")
+        if getattr(layer, "weight", None) is not None:
+            state[f"{prefix}weight"] = weight[0]

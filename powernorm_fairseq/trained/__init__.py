@@ -1,0 +1,1 @@
+"""A finished run's model, used on raw text."""
