@@ -85,6 +85,9 @@ class Folder:
                         matches += [(rank, path, pattern, fit[1]) for path in paths if home in (None, path.parent)]
         if not matches:
             return None
+        if home is None:  # a stray train_notes.txt has no test file beside it
+            tested = {path.parent for name, paths in self.paths.items() if "test" in name for path in paths}
+            matches = [match for match in matches if match[1].parent in tested or match[0] < len(usual)] or matches
         rank, path, pattern, stem = min(matches, key=lambda match: (len(match[1].parts), match[0]))
         rivals = [other for own, other, *_ in matches if own == rank and len(other.parts) == len(path.parts)]
         for other in rivals:

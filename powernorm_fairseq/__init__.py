@@ -4,11 +4,10 @@ The plugin registers itself once both this package and fairseq are imported, in 
 no fairseq, and `powernorm --help` does not wait for it.
 """
 
-import importlib
 import os
 from typing import Any
 
-from .imports import import_after
+from .imports import import_after, import_quietly
 
 __version__ = "0.1.0"
 
@@ -20,4 +19,4 @@ def load(run: str | os.PathLike[str], data: str | None = None, user_dir: str | N
 
     data: its data-bin, if that is no longer in the run's `out`. user_dir: the folder that registers your own norm.
     """
-    return importlib.import_module(f"{__name__}.trained.loading").load(run, data, user_dir)
+    return import_quietly(f"{__name__}.trained.loading").load(run, data, user_dir)

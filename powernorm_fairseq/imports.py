@@ -1,14 +1,25 @@
-"""Import one module as soon as the program has imported another."""
+"""Imports that must happen at the right moment, or without their side effects."""
 
 import importlib
 import importlib.util
+import logging
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 
+def import_quietly(name: str) -> ModuleType:
+    """Importing fairseq turns on debugging output for the whole program, unless the root logger has a handler."""
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        return importlib.import_module(name)
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
 def import_after(trigger: str, name: str) -> None:
+    """Import `name` as soon as the program has imported `trigger`."""
     if trigger in sys.modules:
         importlib.import_module(name)
     else:

@@ -6,12 +6,15 @@ It needs `pip install transformers accelerate`, and writes results/distilgpt2.cs
 """
 
 import argparse
+import logging
 import math
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
+from torch import Tensor
 
 from powernorm_fairseq import hardware
 from powernorm_fairseq.data_prep.folder import Folder
@@ -24,21 +27,21 @@ MODEL = "distilbert/distilgpt2"
 BLOCK, BATCH, CALIBRATION_BLOCKS = 128, 8, 64
 
 
-def blocks(path, tokenizer):
+def blocks(path: Path, tokenizer: Any) -> Tensor:
     """[N, BLOCK]"""
     tokens = torch.tensor(tokenizer("".join(read_spaced_lines(path)), verbose=False).input_ids)
     return tokens.unfold(0, BLOCK, BLOCK)
 
 
 @torch.no_grad()
-def perplexity(model, text, bf16):
+def perplexity(model: Any, text: Tensor, bf16: bool) -> float:
     model.eval()
     with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
         losses = [model(batch, labels=batch).loss * len(batch) for batch in text.to(model.device).split(BATCH)]
     return round(math.exp(sum(losses) / len(text)), 2)
 
 
-def fine_tune(model, text, updates, bf16):
+def fine_tune(model: Any, text: Tensor, updates: int, bf16: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         options = transformers.TrainingArguments(
             folder,
@@ -53,20 +56,21 @@ def fine_tune(model, text, updates, bf16):
         transformers.Trainer(model, options, train_dataset=[{"input_ids": row, "labels": row} for row in text]).train()
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--updates", type=int, default=100)
     parser.add_argument("--test-every", type=int, default=8, metavar="N", help="score every Nth block of the test set")
     parser.add_argument("--output", type=Path, default=Path("results/distilgpt2.csv"))
     arguments, gpu = parser.parse_args(), torch.cuda.is_available()
+    logging.basicConfig(level=logging.WARNING, force=True)  # importing fairseq has turned on debugging output
     tokenizer, bf16 = transformers.AutoTokenizer.from_pretrained(MODEL), hardware.has_bf16(gpu)
     files = Folder(arguments.folder, {})
     train, test = (blocks(files.find(f"wiki.{split}.tokens"), tokenizer) for split in ("train", "test"))
     test, rows = test[:: arguments.test_every], []
     hardware.tune_process()
 
-    def record(norm, stage):
+    def record(norm: str, stage: str) -> None:
         rows.append({"norm": norm, "stage": stage, "perplexity": perplexity(model, test, bf16)})
         print(rows[-1], flush=True)
 

@@ -319,3 +319,10 @@ def test_perfect_output_scores_100_on_both_wmt_metrics(server, tmp_path):
     assert tokenized[0] == "Das EU @-@ Land sagt : &quot; Ja , 3,5 % &amp; mehr &quot; ."
     output = "".join(f"H-{n}\t-1.0\t▁{line.replace(' ', ' ▁')}\n" for n, line in enumerate(tokenized))
     assert [METRICS[name].compute(output, data, "valid").value for name in data.metrics] == [100, 100]
+
+
+def test_a_stray_file_above_the_corpus_is_not_taken_for_its_training_set(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    for name in ("train_notes.txt", "corpus/train.txt", "corpus/valid.txt", "corpus/test.txt"):
+        (tmp_path / name).write_text("a\n")
+    assert Folder(tmp_path).split_files(["{split}.txt"])["train"] == (tmp_path / "corpus" / "train.txt",)

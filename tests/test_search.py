@@ -21,6 +21,8 @@ from powernorm_fairseq.experiments.search.climb import Climb
 from powernorm_fairseq.experiments.search.seeds import second_stage
 from powernorm_fairseq.experiments.search.study import Study
 from powernorm_fairseq.experiments.search.tuning import scaled
+from powernorm_fairseq.norms import NORMS
+from powernorm_fairseq.norms.options import options_of
 from powernorm_fairseq.report.contrasts import contrasts
 from powernorm_fairseq.report.tables import tables
 from powernorm_fairseq.results import design
@@ -102,6 +104,15 @@ def test_verdicts(shift, margin, metric, verdict):
     assert ("detectable" in table.header) == (margin is None)
 
 
+def test_a_norm_that_diverged_gets_no_verdict_and_buys_no_seeds():
+    runs = [result("ln", seed, 100) for seed in (1, 2, 3)] + [
+        result("pn", n, None, status="diverged") for n in (1, 2, 3)
+    ]
+    runs += [result("bn", 1, 100), result("bn", 2, 101), result("bn", 3, 900, status="collapsed")]
+    assert [line.verdict for line in lines_of(runs, Design())] == ["", *["undecided: not every run is ok"] * 2]
+    assert second_stage(runs, Design(), 0.5, 10) == []
+
+
 def test_contrasts_pair_any_two_norms_within_a_comparison():
     scores = {("pn", "c"): [1, 2, 3], ("bn", "c"): [5, 6.1, 6.9], ("bn", "d"): [0, 0, 0]}
     runs = [result(n, seed, x, comparison=c) for (n, c), own in scores.items() for seed, x in enumerate(own)]
@@ -127,7 +138,7 @@ def test_a_climb_crosses_noise_and_zero_scores_and_knows_its_limit():
     assert climbed(lambda x: {0: 100, -1: 101, -2: 100.5, -3: 98}.get(x, 150)).best == (-3,)
     assert climbed(lambda x: -20 if x == -6 else 0).best == (-6,)
     falling, flat = climbed(lambda x: -x, limit=3), climbed(lambda x: 100 + abs(x) / 100)
-    assert (falling.best, falling.at_limit(), len(flat.losses), flat.at_limit()) == ((3,), {0}, 7, set())
+    assert (falling.best, falling.at_limit(), len(flat.losses), flat.at_limit()) == ((3,), {0}, 7, {0})
 
 
 def test_proportions_stay_below_one_and_whole_numbers_whole():
@@ -152,6 +163,17 @@ def test_a_key_that_a_norm_does_not_take_costs_it_no_trial(small_corpus, tmp_pat
         ("dyt", 0.25),
         ("dyt", 1),
     ]
+
+
+def test_every_option_starts_from_the_value_that_gives_the_shared_model(small_corpus, tmp_path):
+    for norm in ("rbn", "pn", "un", "dyt"):
+        keys = [f"model.norm_{name}" for name, each in options_of(NORMS[norm]).items() if each.kind in (int, float)]
+        keys = [key for key in keys if key != "model.norm_groups" or norm == "pn"]
+        (search,) = study(*keys_for(small_corpus, tmp_path, f"norms={norm}", f"tune={','.join(keys)}")).searches
+        (named,) = planned(
+            *keys_for(small_corpus, tmp_path, f"norms={norm}", *(f"{k}={v}" for k, v in search.start.items()))
+        )
+        assert named.planned.model_hash == search.origin.planned.model_hash and list(search.start) == keys
 
 
 @pytest.mark.parametrize(
@@ -213,12 +235,12 @@ def test_a_study_tunes_on_validation_and_answers_both_questions(out):
         ({"optimization.lr": 0.012}, ["optimization.lr"])
     ] * 2
     assert sorted(row["seed"] for row in rows(out)) == sorted("123" * 4)
-    assert powernorm("report", out, "baseline=rms") == 0
+    assert powernorm("report", out) == 0
     table, page = ((out / name).read_text() for name in ("report/tables.md", "report.html"))
     assert re.findall(r"^\| (rms|pn) +\| (\w+)", table, re.MULTILINE) == [
         (n, r) for r in ("shared", "tuned") for n in ("rms", "pn")
     ]
-    assert "optimization.lr=0.012 (at the limit)" in table and "Stein's" in table
+    assert "optimization.lr=0.012 (at the limit)" in table and "Stein's" in table and "test − RMS" in table
     assert "Tuning optimization.lr" in page and "Differences from the baseline" in page and "Sweep over" not in page
     assert powernorm("report", out, "baseline=bn") == 1
 
@@ -239,6 +261,12 @@ def test_from_too_low_and_from_diverging_a_search_arrives_at_one_value(small_cor
         assert powernorm("run", *keys) == 0
     low, high = design.read([tmp_path]).tunings
     assert high.trials[-1].valid is None and low.chosen == high.chosen and not low.at_limit
+
+
+def test_an_option_that_no_norm_takes_is_pointed_out(small_corpus, tmp_path, capsys):
+    options = "model.norm_alpha=0.5", "model.norm_alpha_init=1"
+    assert powernorm("run", *keys_for(small_corpus, tmp_path, "norms=ln,dyt", "dry_run=true", *options)) == 0
+    assert re.findall(r"(\S+) changes nothing", capsys.readouterr().out) == ["model.norm_alpha"]
 
 
 def test_a_damaged_design_is_named(out, tmp_path, capsys):

@@ -13,6 +13,7 @@ import torch
 import transformers
 from drivers import assert_same, run, saved_weights
 from packaging.requirements import Requirement
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from powernorm_fairseq.norms import (
@@ -34,7 +35,19 @@ MODELS = {
     "gpt2": ("GPT2LMHeadModel", SIZES | {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}),
     "llama": ("LlamaForCausalLM", SIZES),
     "gemma": ("GemmaForCausalLM", SIZES | {"head_dim": 8, "num_key_value_heads": 2}),
-    "t5": ("T5ForConditionalGeneration", {"vocab_size": 50, "d_model": 16, "d_ff": 24, "d_kv": 4, "num_layers": 1}),
+    "qwen3": ("Qwen3ForCausalLM", SIZES | {"head_dim": 8, "num_key_value_heads": 2}),
+    "t5": (
+        "T5ForConditionalGeneration",
+        {
+            "vocab_size": 50,
+            "d_model": 16,
+            "d_ff": 24,
+            "d_kv": 4,
+            "num_layers": 1,
+            "dropout_rate": 0.0,
+            "decoder_start_token_id": 0,
+        },
+    ),
 }
 
 
@@ -61,7 +74,7 @@ def norms_of(model):
 
 
 @pytest.mark.parametrize("norm", ["pn", "bn"])
-@pytest.mark.parametrize("kind", ["bert", "gpt2", "llama"])
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "llama", "qwen3", "t5"])
 def test_padding_changes_no_real_tokens_training_output(kind, norm):
     model, real = swap_norms(tiny(kind), norm).train(), batch()["attention_mask"].bool()
     assert not any(isinstance(module, nn.LayerNorm) or "RMS" in type(module).__name__ for module in model.modules())
@@ -137,8 +150,9 @@ def test_every_norm_is_calibrated_saved_and_loaded_and_never_loads_as_another(no
             stock.from_pretrained(tmp_path)
 
 
-def test_padding_has_no_part_in_calibration():
-    plain, padded = (calibrate(swap_norms(tiny("bert"), "bn"), [batch(extra=extra)]) for extra in (0, 6))
+@pytest.mark.parametrize("kind", ["bert", "t5"])
+def test_padding_has_no_part_in_calibration(kind):
+    plain, padded = (calibrate(swap_norms(tiny(kind), "bn"), [batch(extra=extra)]) for extra in (0, 6))
     assert_same(plain.state_dict(), padded.state_dict(), 1e-3)
 
 
@@ -218,6 +232,8 @@ def test_what_is_not_understood_is_refused_and_nothing_is_replaced():
         (nn.Sequential(nn.LayerNorm(4), nn.LayerNorm((2, 2))), {}, "over the last axis"),
         (tiny("bert"), {"only": "decoder.*"}, "matches none"),
         (tiny("bert"), {"groups": 3}, "divisor"),
+        (tiny("llama"), {"eval_batch_stats": True}, "read the future"),
+        (nn.Sequential(nn.Embedding(9, 4, padding_idx=0), nn.LayerNorm(4)), {}, "not known which tokens"),
         (nn.Linear(2, 2), {}, "holds no LayerNorm"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -225,11 +241,36 @@ def test_what_is_not_understood_is_refused_and_nothing_is_replaced():
         assert not norms_of(model)
     with pytest.raises(ValueError, match="attention_mask is known only"):
         swap_norms(tiny("llama"), "pn").train()(batch()["input_ids"], torch.zeros(4, 1, 7, 7))
-    model = swap_norms(tiny("t5"), "pn").train()
-    model.config.decoder_start_token_id = 0
-    with pytest.raises(ValueError, match="pass decoder_attention_mask"):
-        model(**batch())
-    assert model(**batch(), decoder_attention_mask=batch()["attention_mask"]).loss.isfinite()
+    with pytest.raises(ValueError, match="attention_mask is known only"):
+        swap_norms(tiny("llama"), "pn").train()(batch()["input_ids"], torch.zeros(4, 7))
+
+
+def test_a_decoder_that_is_given_no_labels_finds_its_padding_in_its_input():
+    model, real = swap_norms(tiny("t5"), "bn").train(), batch()["attention_mask"].bool()
+    inputs = [batch(extra=extra) for extra in (1, 5)]
+    inputs = [each | {"decoder_input_ids": model._shift_right(each["labels"]), "labels": None} for each in inputs]
+    assert_same(*(model(**each).logits[:, :7][real] for each in inputs), 1e-4)
+
+
+def test_models_that_are_saved_under_other_keys_or_loaded_with_another_head(tmp_path):
+    config = transformers.ViTConfig(
+        image_size=8, patch_size=4, hidden_size=16, intermediate_size=8, num_attention_heads=2
+    )
+    stock = tiny("bert")
+    stock.save_pretrained(tmp_path)
+    file = tmp_path / "model.safetensors"
+    old_names = {
+        k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in load_file(file).items()
+    }
+    save_file({key: value.clone() for key, value in old_names.items()}, file)
+    for model in (transformers.ViTForImageClassification(config), type(stock).from_pretrained(tmp_path)):
+        swap_norms(model, "pn", exclude="*.0.*").save_pretrained(tmp_path / "swapped")
+        assert_same(from_pretrained(tmp_path / "swapped").state_dict(), model.state_dict())
+    for cls in (transformers.AutoModel, transformers.AutoModelForSequenceClassification):
+        with pytest.warns(UserWarning, match="pooler.dense.bias"):
+            other = from_pretrained(tmp_path / "swapped", cls, num_labels=3).base_model
+        assert_same(other(batch()["input_ids"])[0], model.bert(batch()["input_ids"])[0])
+        assert len(norms_of(other)) == 3
 
 
 def test_loops_that_would_leave_the_statistics_wrong_are_stopped():

@@ -36,7 +36,9 @@ def compare(work: str, checkpoint: Path, data: Path, batches: int, length: int |
 
     def ours() -> list[list[str]]:
         found = (beams for sample in samples for beams in task.inference_step(generator, [model], sample))
-        return [[words[number] for number in beams[0]["tokens"][:-1].tolist()] for beams in found]
+        # At its limit on length, CTranslate2 ranks the beams without the end mark that it does not score.
+        best = (max(beams, key=lambda b: b["positional_scores"][:-1].sum()) if length else beams[0] for beams in found)
+        return [[words[number] for number in beam["tokens"][:-1].tolist()] for beam in best]
 
     with tempfile.TemporaryDirectory() as folder:
         _specification(model, task).save(folder)

@@ -4,6 +4,7 @@ import math
 import sys
 
 from .. import hardware
+from ..experiments.planning import plan
 from ..experiments.planning.request import Request
 from ..experiments.planning.run import Run, short_path
 from ..experiments.running.local import places
@@ -18,6 +19,9 @@ def study(planned: Study) -> None:
     dropped = f", after dropping {data.dropped:,} empty, over-long or lopsided training pairs" if data.dropped else ""
     counts = (f"{len(data.lengths(split)):,} {split}" for split in ("train", "valid", "test"))
     print(f"Data: {data.label}, with {', '.join(counts)} lines{dropped}.")
+    for key in (key for keys in request.axes for key in keys):
+        if key.startswith("model.norm_") and not any(plan.values_of(variant, key) for variant in planned.variants):
+            print(f"{key} changes nothing, since none of these norms takes it.")
     if request.tune:
         print(
             f"Expecting about {sum(expected) - expected.added} runs: about {expected.trials} trials, "
@@ -67,14 +71,15 @@ def outcome(result: Result) -> str:
     return ", ".join(scores if result.status == OK else [*scores, result.status]) + error
 
 
-def time_left(seconds: float, models: int, at_a_time: int | None) -> list[str]:
+def time_left(seconds: float, models: int, added: int, at_a_time: int | None) -> list[str]:
     """The first run has taken `seconds`. Of the `models` still to train, those that began with it are about to end."""
     if at_a_time is None:
         return [f"That took {_duration(seconds)}. The others take as long, once the cluster starts them."] * bool(
             models
         )
     rounds = math.ceil((models - at_a_time + 1) / at_a_time)
-    return [f"At this rate, the rest takes about {_duration(rounds * seconds)}."] * (rounds > 0)
+    lines = [f"At this rate, the rest takes about {_duration(rounds * seconds)}."] * (rounds > 0)
+    return lines + [f"The margin may add up to {_duration(math.ceil(added / at_a_time) * seconds)}."] * (added > 0)
 
 
 def _duration(seconds: float) -> str:

@@ -62,7 +62,7 @@ def compare(request: Request) -> tuple[list[Run], list[Result]]:
     return study.shared, results
 
 
-def _obtain(request: Request, runs: list[Run], later: int) -> list[Result]:
+def _obtain(request: Request, runs: list[Run], later: int, added: int) -> list[Result]:
     waiting = {run.folder: run for run in runs if not is_finished(run)}
     at_a_time = say.runs(request, runs, list(waiting.values()))
     found, start, estimated = {}, time.monotonic(), False
@@ -76,7 +76,7 @@ def _obtain(request: Request, runs: list[Run], later: int) -> list[Result]:
         if result.status in SCORED and not estimated:
             untrained = {other.model_folder for other in waiting.values() if not other.model_file.exists()}
             seconds = max(time.monotonic() - start, result.train_seconds or 0)  # it may have been resumed
-            lines += say.time_left(seconds, len(untrained) + later, at_a_time)
+            lines += say.time_left(seconds, len(untrained) + later, added, at_a_time)
             estimated = True
         show: Any = tqdm.write if sys.stderr.isatty() else print  # on a terminal, above the other runs' bars
         show("\n".join(lines), file=sys.stderr if result.status == FAILED else sys.stdout)

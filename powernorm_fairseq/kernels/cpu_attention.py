@@ -81,6 +81,20 @@ def _padded(size: int, multiple: int) -> int:
 
 
 @helper
+def _sizes(width: int, heads: int, starts: Array) -> tuple[int, int, int]:
+    """A head's width, the same padded, and the number of tasks for each sentence."""
+    return width // heads, _padded(width // heads, LANES), heads if len(starts) <= FEW_SENTENCES else 1
+
+
+@helper
+def _share(task: int, parts: int, starts: Array, key_starts: Array) -> tuple[Any, ...]:
+    """A task's sentence and first head, and that sentence's numbers of queries, of keys and of padded keys."""
+    sentence, part = divmod(np.int64(task), parts)
+    keys = key_starts[sentence + 1] - key_starts[sentence]
+    return sentence, part, starts[sentence + 1] - starts[sentence], keys, _padded(keys, LANES)
+
+
+@helper
 def _fetch(rows: Array, stride: int, starts: Array, sentence: int) -> None:
     """A head reads a piece of each row, which the processor does not foresee."""
     for at in range(starts[sentence] * stride, starts[sentence + 1] * stride, CACHE_LINE // rows.itemsize):
@@ -153,14 +167,10 @@ def _forward(
     starts: Array, key_starts: Array, width: int, heads: int, causal: bool,
     key: np.uint32, second_key: np.uint32, threshold: np.uint32, gain: np.float32,
 ) -> None:  # fmt: skip
-    size = width // heads
-    d = _padded(size, LANES)
-    parts = heads if len(starts) <= FEW_SENTENCES else 1
+    size, d, parts = _sizes(width, heads, starts)
     for task in prange((len(starts) - 1) * parts):
-        sentence, part = divmod(np.int64(task), parts)
+        sentence, part, length, all_keys, s = _share(task, parts, starts, key_starts)
         mask = key, second_key, threshold, gain
-        length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
-        s = _padded(all_keys, LANES)
         _fetch(queries, q_stride, starts, sentence)
         _fetch(memory, m_stride, key_starts, sentence)
         v, k_t = np.zeros(s * d, np.float32), np.zeros(d * s, np.float32)
@@ -188,14 +198,10 @@ def _backward(
     key: np.uint32, second_key: np.uint32, threshold: np.uint32, gain: np.float32,
 ) -> None:  # fmt: skip
     """The weights are computed again, so that forward keeps nothing of size N × M."""
-    size = width // heads
-    d = _padded(size, LANES)
-    parts = heads if len(starts) <= FEW_SENTENCES else 1
+    size, d, parts = _sizes(width, heads, starts)
     for task in prange((len(starts) - 1) * parts):
-        sentence, part = divmod(np.int64(task), parts)
+        sentence, part, length, all_keys, s = _share(task, parts, starts, key_starts)
         mask = key, second_key, threshold, gain
-        length, all_keys = starts[sentence + 1] - starts[sentence], key_starts[sentence + 1] - key_starts[sentence]
-        s = _padded(all_keys, LANES)
         for rows_of_queries in (queries, dqueries):
             _fetch(rows_of_queries, q_stride, starts, sentence)
         for rows_of_keys in (memory, dmemory):

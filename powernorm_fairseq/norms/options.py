@@ -78,13 +78,18 @@ def values_at(site: Site, cls: type, given: Mapping[str, Any]) -> dict[str, Any]
     """
     values = {}
     for name, option in options_of(cls).items():
-        default = option.default_at(site) if option.default_at else option.default
-        value = _typed(given[name], option) if name in given else default
-        if value is not ...:
+        if (value := asked_at(site, name, option, given)) is not ...:
             value = option.fit_to(value, site) if option.fit_to else value
             if name in given or option.default_at or value is not option.default:
                 values[name] = value
     return values
+
+
+def asked_at(site: Site, name: str, option: Option, given: Mapping[str, Any]) -> Any:
+    """An option's value as a user would give it, before it is fitted to the site."""
+    if name in given:
+        return _typed(given[name], option)
+    return option.default_at(site) if option.default_at else option.default
 
 
 def _typed(value: Any, option: Option) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..results import design, evidence, runs_csv
-from ..results.design import BASELINE, Design
+from ..results.design import Design
 from ..results.result import RESULT, Result, grouped
 
 
@@ -14,7 +14,7 @@ def designs(paths: list[Path]) -> Design:
     return design.read(path.parent if path.is_file() or (path / RESULT).exists() else path for path in paths)
 
 
-def collect(paths: list[Path], baseline: str = BASELINE) -> list[Result]:
+def collect(paths: list[Path], how: Design | None = None) -> list[Result]:
     """A run that is found twice counts once, unless it was finished on two kinds of hardware."""
     found: list[Result] = []
     for path in paths:
@@ -27,8 +27,10 @@ def collect(paths: list[Path], baseline: str = BASELINE) -> list[Result]:
         merged += [next((copy for copy in same if copy.history.folder), same[0]) for same in finished or [copies]]
     merged = [result.summed_up() for result in merged]
     p_values: dict[Path | None, float] = {}
-    for seed in grouped(merged, lambda result: (result.comparison, result.seed)):
-        p_values |= _bootstrap(seed, baseline)
+    for corpus in grouped(merged, lambda result: (result.corpus, result.scale)):
+        baseline = (how or Design()).baseline_among(result.norm for result in corpus)
+        for seed in grouped(corpus, lambda result: (result.comparison, result.seed)):
+            p_values |= _bootstrap(seed, baseline)
     return [replace(result, bootstrap_p=p_values.get(result.history.folder)) for result in merged]
 
 

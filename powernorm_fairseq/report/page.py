@@ -14,7 +14,7 @@ from filelock import FileLock
 from .. import __version__
 from ..errors import UserError
 from ..files import replacing, write_text
-from ..results.design import BASELINE
+from ..results.design import Design
 from ..results.lines import Line
 from ..results.result import Result, grouped
 from . import style, table_formats
@@ -42,8 +42,8 @@ class Section(NamedTuple):
 
 
 def write_report(paths: list[Path], out: Path, baseline: str | None = None, margin: float | None = None) -> Path:
-    design = replace(designs(paths), baseline=baseline or BASELINE, margin=margin)
-    rows = collect(paths, design.baseline)
+    design = replace(designs(paths).updated(Design(baseline=baseline)), margin=margin)
+    rows = collect(paths, design)
     if baseline and baseline not in (norms := dict.fromkeys(row.norm for row in rows)):
         raise UserError(f"baseline={baseline} has no runs here: choose from {', '.join(norms)}.")
     found, folder = tables(rows, design), out / FOLDER

@@ -13,6 +13,7 @@ from .published import published
 DIFFERENCE = "test − {baseline} (95% interval)"
 NOTES = {
     "smoke": "Runs this short show that things work. Their scores say nothing about the norms.",
+    "no baseline": "There are no runs of {baseline} to measure against. Name another norm with baseline=.",
     "seeds": "Scores are mean ± standard deviation over seeds.",
     "one seed": "One seed gives no interval, so its difference from {baseline} may be noise.",
     "interval": "Intervals are t-intervals on seed-paired differences. Bold: significant at 5% after Holm's correction "
@@ -22,7 +23,7 @@ NOTES = {
     "detectable": "Detectable: the smallest true difference that so many seeds would show four times in five.",
     "tuned": "Tuned: each norm has the values that scored best on the validation set, in trials with another seed. It "
     f"tolerates the values that scored within {TOLERANCE:.0%} of that.",
-    "at limit": "At the limit: the search could go no further, so a better value may lie beyond.",
+    "at limit": "At the limit: the search stopped before it met a clearly worse value. A better one may lie beyond.",
     "bootstrap": "Bootstrap p: sacreBLEU's paired bootstrap against {baseline}, 1,000 resamples, for each seed. It "
     "covers the noise of the test set only, not that of training.",
 }
@@ -67,14 +68,15 @@ def _origin(row: Result) -> str:
 
 
 def _table(rows: list[Result], design: Design, origin: str) -> Table:
-    lines, baseline = lines_of(rows, design), design.baseline.upper()
+    lines, baseline = lines_of(rows, design), design.baseline_among(row.norm for row in rows)
     differences = [line.difference for line in lines]
-    cells = [_cells(line, baseline) for line in lines]
+    cells = [_cells(line, baseline.upper()) for line in lines]
     header = [
         name for name in dict.fromkeys(name for line in cells for name in line) if any(c.get(name) for c in cells)
     ]
     applies = {
         "smoke": rows[0].scale == "smoke",
+        "no baseline": len({line.norm for line in lines}) > 1 and not any(line.baseline for line in lines),
         "seeds": any(len(numbers(line.seeds, "test")) > 1 for line in lines),
         "one seed": any(d and d.pairs == 1 for d in differences),
         "interval": any(d and d.margin for d in differences),
@@ -85,7 +87,7 @@ def _table(rows: list[Result], design: Design, origin: str) -> Table:
         "at limit": any(line.tuning and line.tuning.at_limit for line in lines),
         "bootstrap": "bootstrap p" in header,
     }
-    notes = [NOTES[name].format(baseline=baseline) for name, needed in applies.items() if needed]
+    notes = [NOTES[name].format(baseline=baseline.upper()) for name, needed in applies.items() if needed]
     notes += sorted({note for line in lines for note in published(line.seeds[0])[1]})
     signatures = {each for row in rows for each in (row.signature, row.second_signature) if each}
     notes += [f"sacreBLEU signature: {signature}" for signature in sorted(signatures)]
@@ -93,7 +95,7 @@ def _table(rows: list[Result], design: Design, origin: str) -> Table:
     name = f"{rows[0].corpus}{origin}, {rows[0].scale} scale"
     title = f"{name}: {metric.title} ({'lower' if metric.lower_is_better else 'higher'} is better)"
     body = [[line.get(name, "") for name in header] for line in cells]
-    return Table(name, title, header, body, notes, lines, design.baseline)
+    return Table(name, title, header, body, notes, lines, baseline)
 
 
 def _cells(line: Line, baseline: str) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""How a comparison's runs were chosen: the values that were tuned, and the seeds that `margin` began with.
+"""How a comparison's runs were chosen: the tuned values, the seeds that `margin` began with, and the baseline.
 
 A row of runs.csv cannot say that, so `design.json` beside it does.
 """
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,13 +83,15 @@ class Stages:
 class Design:
     tunings: list[Tuning] = field(default_factory=list)
     stages: dict[str, Stages] = field(default_factory=dict)  # by comparison
-    # These two are how the reader looks at the runs, and are not stored.
-    baseline: str = BASELINE
-    margin: float | None = None  # None: that of the stages, if there are any
+    baseline: str | None = None  # the last that was named
+    margin: float | None = None  # a reader's own, in place of the stages'; not stored
+
+    def baseline_among(self, norms: Iterable[str]) -> str:
+        return self.baseline if self.baseline and self.baseline in norms else BASELINE
 
     def updated(self, newer: "Design") -> "Design":
         tunings = {(each.shared, each.norm, *each.keys): each for each in (*self.tunings, *newer.tunings)}
-        return replace(self, tunings=list(tunings.values()), stages=self.stages | newer.stages)
+        return Design(list(tunings.values()), self.stages | newer.stages, newer.baseline or self.baseline)
 
 
 def read(folders: Iterable[Path]) -> Design:
@@ -110,11 +112,11 @@ def _parsed(stored: dict[str, Any]) -> Design:
         METRICS[tuning.metric], [tuning.tolerated(key) for key in tuning.chosen]
     if not all(0 < each.margin < math.inf for each in stages.values()):
         raise ValueError
-    return Design(tunings, stages)
+    return Design(tunings, stages, stored.get("baseline"))
 
 
 def add(folder: Path, design: Design) -> None:
-    if design.tunings or design.stages:
+    if design != Design():
         with FileLock(folder / ".runs.lock"):
             whole = asdict(read([folder]).updated(design))
-            write_record(folder / NAME, {"design": {key: whole[key] for key in ("tunings", "stages")}})
+            write_record(folder / NAME, {"design": {key: whole[key] for key in ("tunings", "stages", "baseline")}})

@@ -49,6 +49,10 @@ class Line:
         return self.difference is not None and scored == [self.difference.pairs] * 2
 
     @property
+    def all_ok(self) -> bool:
+        return all(row.status == OK for row in self.seeds + self.baseline)
+
+    @property
     def status(self) -> str:
         others = Counter(row.status for row in self.seeds if row.status != OK)
         return "; ".join(f"{count} of {len(self.seeds)} {status}" for status, count in others.items()) or OK
@@ -71,8 +75,9 @@ def lines_of(rows: list[Result], design: Design) -> list[Line]:
         counts = Counter(seeds[0].norm for seeds in versions)
         groups.append([Line(s, [], setting, version=s[0].model_hash * (counts[s[0].norm] > 1)) for s in versions])
         groups += [[Line(s, [], setting | {"recipe": "tuned"}, tuning=t) for t, s in search] for search in searches]
+    name = design.baseline_among(row.norm for row in rows)
     for number, group in enumerate(groups):
-        baseline = next((line.seeds for line in reversed(group) if line.norm == design.baseline), [])
+        baseline = next((line.seeds for line in reversed(group) if line.norm == name), [])
         for line in group:
             line.comparison, line.baseline = number, baseline
             line.stages = design.stages.get(line.tuning.shared if line.tuning else line.seeds[0].comparison)
@@ -84,22 +89,24 @@ def lines_of(rows: list[Result], design: Design) -> list[Line]:
 
 def judge(lines: list[Line]) -> None:
     """Holm's correction is over these lines. Two that compare the same runs count once."""
-    tests = grouped((line for line in lines if line.difference), lambda line: (*map(id, line.seeds + line.baseline),))
-    p_values = [same[0].difference.p for same in tests if same[0].difference]
+    compared = (line for line in lines if line.baseline and line.seeds != line.baseline)
+    tests = grouped(compared, lambda line: (*map(id, line.seeds + line.baseline),))
+    p_values = [same[0].difference.p if same[0].difference else None for same in tests]
     for same, significant in zip(tests, survive_holm(p_values), strict=True):
         for line in same:
             # Leaving out a diverged seed would flatter its norm.
-            sound = line.all_paired and all(row.status == OK for row in line.seeds + line.baseline)
-            line.supported = significant and sound
-            line.verdict = _verdict(line, sound, sum(p is not None for p in p_values))
+            line.supported = significant and line.all_paired and line.all_ok
+            line.verdict = _verdict(line, sum(p is not None for p in p_values))
 
 
-def _verdict(line: Line, sound: bool, tests: int) -> str:
+def _verdict(line: Line, tests: int) -> str:
     difference, margin = line.difference, line.margin
+    if len(line.seeds) > 1 and not line.all_ok:
+        return "undecided: not every run is ok"
     if not difference or not difference.margin:
         return ""
-    if not sound:
-        return "undecided: not every seed is ok in both"
+    if not line.all_paired:
+        return "undecided: their seeds differ"
     small = margin is not None and abs(difference.mean) + difference.margin <= margin
     if line.supported:
         better = (difference.mean < 0) == METRICS[line.seeds[0].metric].lower_is_better

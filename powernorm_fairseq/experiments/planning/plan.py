@@ -14,7 +14,7 @@ from ...data_prep.prepared import Prepared, is_data_bin
 from ...errors import UserError
 from ...models.config import given_norm_options
 from ...norms import BatchAxisNorm
-from ...norms.options import options_of, values_at
+from ...norms.options import asked_at, options_of
 from ...norms.registry import all_options, sited_norms
 from ...plugin.architectures import outline
 from ...plugin.user_dir import import_user_dir
@@ -73,11 +73,9 @@ def values_of(variant: Variant, key: str) -> list[Any]:
     if (name := key.removeprefix("model.norm_")) not in all_options():
         return known[key] if isinstance(known[key], list) else [known[key]]
     model = _outline(variant.settings)
-    given, takers = (
-        given_norm_options(model.options),
-        [n for n in sited_norms(model).values() if name in options_of(type(n))],
-    )
-    found = (values_at(n.site, type(n), given).get(name, options_of(type(n))[name].default) for n in takers)
+    given = given_norm_options(model.options)
+    options = [(layer.site, options_of(type(layer))) for layer in sited_norms(model).values()]
+    found = (asked_at(site, name, own[name], given) for site, own in options if name in own)
     return list({repr(value): value for value in found}.values())
 
 

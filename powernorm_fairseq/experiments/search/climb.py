@@ -29,8 +29,10 @@ class Climb:
         return [point for point in around if point not in self.losses and self.allowed(point)]
 
     def at_limit(self) -> set[int]:
-        """The keys along which the best has no worse one to some side."""
-        return {key for key, point in self._borders(1) if not self.allowed(point)}
+        """The keys along which the search had to stop before it found a clearly worse value to each side."""
+        stopped = {key for key, point in self._borders(1) if not self.allowed(point)}
+        ends = [(key, self.losses[point]) for key, point in self._borders(REACH) if point in self.losses]
+        return stopped | {key for key, loss in ends if tolerable(loss, self.losses[self.best])}
 
     def _borders(self, reach: int) -> Iterator[tuple[int, Point]]:
         """Along each key and to each side of the best, the first point that is not known to be about as good.

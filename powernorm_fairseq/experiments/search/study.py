@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...data_prep.prepared import Prepared
 from ...errors import UserError
 from ...results import design
-from ...results.design import BASELINE, Design, Stages
+from ...results.design import Design, Stages
 from ...results.result import FAILED, Result
 from ..planning import plan
 from ..planning.plan import Variant
@@ -18,8 +18,8 @@ from .tuning import Search
 
 TRIALS_A_KEY = 3  # besides the first, in a typical search: one to each side, and one further out
 
-# Gives the results of these runs, in their order. It is also told how many runs are expected after them.
-Obtain = Callable[[list[Run], int], list[Result]]
+# Gives the results of these runs, in their order. It is told how many are expected later, and how many may be added.
+Obtain = Callable[[list[Run], int, int], list[Result]]
 
 
 class Expected(NamedTuple):
@@ -55,19 +55,17 @@ class Study:
         request = self.request
         self._tune(obtain)
         variants = [*self.variants, *(search.chosen() for search in self.searches)]
-        own = Design([search.outcome() for search in self.searches])
-        if request.margin:
-            own = replace(
-                own, stages={r.planned.comparison: Stages(request.margin, request.seeds) for r in self.shared}
-            )
-        design.add(request.out, own)
-        # An earlier command's margin may have chosen these seeds.
-        own = replace(own, stages=design.read([request.out]).stages, baseline=request.baseline or BASELINE)
-        results = obtain(plan.runs(request, variants, self.data) if self.searches else self.shared, 0)
-        if not request.margin or any(result.status == FAILED for result in results):
-            return results, own
-        if seeds := second_stage(results, own, request.margin, request.max_seeds):
-            results += obtain(plan.runs(request, variants, self.data, seeds), 0)
+        tunings = [search.outcome() for search in self.searches]
+        design.add(request.out, Design(tunings, baseline=request.baseline))
+        first = plan.runs(request, variants, self.data) if self.searches else self.shared
+        results = obtain(first, 0, self.expected.added)
+        margin = None if any(result.status == FAILED for result in results) else request.margin
+        if margin:
+            stages = {run.planned.comparison: Stages(margin, request.seeds) for run in self.shared}
+            design.add(request.out, Design(stages=stages))
+        own = replace(design.read([request.out]), tunings=tunings)  # an earlier margin may have chosen these seeds
+        if margin and (seeds := second_stage(results, own, margin, request.max_seeds)):
+            results += obtain(plan.runs(request, variants, self.data, seeds), 0, 0)
         return results, own
 
     def _tune(self, obtain: Obtain) -> None:
@@ -75,7 +73,7 @@ class Study:
         trials_left = expected.trials
         while trials := self.next_trials():
             trials_left = max(trials_left - len(trials), 0)
-            results = obtain(trials, trials_left + expected.shared + expected.tuned)
+            results = obtain(trials, trials_left + expected.shared + expected.tuned, expected.added)
             if failed := [run for run, result in zip(trials, results, strict=True) if result.status == FAILED]:
                 raise UserError(f"No value can be chosen while a trial fails: {failed[0].title}.")
             by_name = {result.run: result for result in results}

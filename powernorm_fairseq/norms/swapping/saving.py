@@ -1,7 +1,8 @@
 """How a swapped layer appears in the state dict of a Hugging Face model.
 
 Their loader only warns of keys that it does not know, and would build the old norms. A weight of the wrong shape does
-stop it, so ours is stored as [1, C]. Beside it, `swapped` has the layer's description as JSON.
+stop it, so ours is stored as [1, C]. Beside it is the layer's description as JSON, under a key that their
+report then shows as advice.
 """
 
 import json
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-KEY, FORMAT = "swapped", 1
+KEY, FORMAT = "load_with_powernorm_fairseq", 1
 
 
 def mark(layer: nn.Module, old: nn.Module, name: str, options: dict[str, Any], padding: str | None) -> None:
@@ -34,7 +35,9 @@ def description_in(stored: Tensor) -> dict[str, Any]:
 
 def _after_saving(description: str, layer: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
     state[f"{prefix}weight"] = state.get(f"{prefix}weight", torch.zeros(1)).view(1, -1)
-    state[prefix + KEY] = torch.tensor(list(description.encode()), dtype=torch.uint8)
+    # With the path, since they may save the keys under other names.
+    text = json.dumps(json.loads(description) | {"path": prefix[:-1]})
+    state[prefix + KEY] = torch.tensor(list(text.encode()), dtype=torch.uint8)
 
 
 def _before_loading(layer: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:

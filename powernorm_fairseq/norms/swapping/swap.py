@@ -18,6 +18,7 @@ from . import saving
 from .originals import Original, looks_like_one, recognized
 
 Model = TypeVar("Model", bound=nn.Module)
+Patterns = str | Iterable[str]
 Padding = masks.Reader | Literal["auto"] | None
 
 
@@ -35,25 +36,26 @@ class Swap:
     def __call__(self, layer: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         if isinstance(layer, BatchAxisNorm) and layer.training and torch.is_grad_enabled():
             attach_unasked(self.model, layer, arguments[0])
-        reads_batch = layer.training or getattr(layer, "eval_batch_stats", False)
-        wanted = len(arguments) == 1 and reads_batch and _uses_mask(layer)
+        wanted = len(arguments) == 1 and layer.training and _uses_mask(layer)
         return (*arguments, self.padding_for(arguments[0])) if wanted else arguments
 
 
 def swap_norms(
-    model: Model, name: str, *, only: str | Iterable[str] = "*", padding: Padding = "auto", **options: Any
+    model: Model, name: str, *, only: Patterns = "*", exclude: Patterns = (), padding: Padding = "auto", **options: Any
 ) -> Model:
     """Replace the model's LayerNorms and RMSNorms by the norm `name`, in place. On an error, nothing is replaced.
 
-    only: patterns for their paths, as in "encoder.*".
+    only, exclude: patterns for their paths, as in "encoder.*".
     padding: a function of the model's arguments that returns True at padding, or None if there is never any.
     """
     if sited_norms(model):
         raise ValueError(
             "This model has flags for its norms, such as --encoder-norm, and its checkpoints rely on them."
         )
+    if options.get("eval_batch_stats"):
+        raise ValueError("eval_batch_stats is refused: in a causal model, the norm would then read the future.")
     modules = dict(model.named_modules(remove_duplicate=False))
-    chosen = _chosen(modules, [only] if isinstance(only, str) else list(only))
+    chosen = _chosen(modules, only, exclude)
     new = {old: _replacement(model, path, old, name, options) for path, old in reversed(chosen.items())}
     by_path = {path: new[old] for path, old in modules.items() if old in new}  # a shared norm stays shared
     readers = _readers(modules, by_path, padding)
@@ -64,14 +66,14 @@ def swap_norms(
         model.set_submodule(path, layer)
         for module in _ancestors(modules, path):
             _close_fast_paths(module)
-    _connect(modules, readers)
+    _connect(readers)
     return model
 
 
 def set_padding(model: nn.Module, padding: Padding) -> None:
     """Change how the model's swapped norms learn of padding. `padding` is as in `swap_norms`."""
     modules = dict(model.named_modules(remove_duplicate=False))
-    _connect(modules, _readers(modules, {path: m for path, m in modules.items() if swap_of(m)}, padding))
+    _connect(_readers(modules, {path: m for path, m in modules.items() if swap_of(m)}, padding))
 
 
 def swap_of(layer: nn.Module) -> Swap | None:
@@ -79,26 +81,25 @@ def swap_of(layer: nn.Module) -> Swap | None:
     return swap if isinstance(swap, Swap) else None
 
 
-def _chosen(modules: dict[str, nn.Module], patterns: list[str]) -> dict[str, nn.Module]:
-    norms = {
-        path: module for path, module in modules.items() if path and looks_like_one(module) and not swap_of(module)
-    }
-    if not norms:
-        raise ValueError(f"{type(modules['']).__name__} holds no LayerNorm or RMSNorm that has not been swapped yet.")
-    matches = {pattern: fnmatch.filter(norms, pattern) for pattern in patterns}
-    if not matches or not all(matches.values()):
-        missing = [pattern for pattern, paths in matches.items() if not paths]
-        raise ValueError(
-            f"only={missing!r} matches none of the model's norms, which have paths such as {[*norms][-1]}."
-        )
-    return {path: norms[path] for paths in matches.values() for path in paths}
+def _chosen(modules: dict[str, nn.Module], only: Patterns, exclude: Patterns) -> dict[str, nn.Module]:
+    norms = [path for path, module in modules.items() if path and looks_like_one(module) and not swap_of(module)]
+
+    def matching(patterns: Patterns) -> set[str]:
+        found = {each: fnmatch.filter(norms, each) for each in ([patterns] if isinstance(patterns, str) else patterns)}
+        if missing := [pattern for pattern, paths in found.items() if not paths]:
+            raise ValueError(f"{missing[0]!r} matches none of the model's norms, which have paths such as {norms[-1]}.")
+        return set().union(*found.values())
+
+    if not norms or not (chosen := matching(only) - matching(exclude)):
+        raise ValueError(f"{type(modules['']).__name__} holds no LayerNorm or RMSNorm that is left to swap.")
+    return {path: modules[path] for path in norms if path in chosen}
 
 
 def _replacement(model: nn.Module, path: str, old: nn.Module, name: str, options: dict[str, Any]) -> nn.Module:
     if (original := recognized(old)) is None:
         raise ValueError(
             f"{path} is a {type(old).__name__}, which does not compute a plain LayerNorm or RMSNorm over the last "
-            "axis. Leave it out with `only`."
+            "axis. Leave it out with `exclude`."
         )
     eps = {"eps": original.eps} if "eps" in options_of(NORMS.find(name)) and original.eps else {}
     layer = build_norm(name, original.width, **eps | options).train(old.training)
@@ -132,7 +133,7 @@ def _readers(
     if padding != "auto":
         raise ValueError(f"padding must be a function, None or 'auto', not {padding!r}.")
     found: dict[nn.Module, Any] = {}
-    has_masks = any(map(masks.takes_a_mask, modules.values()))
+    has_masks = any(map(masks.knows_of_padding, modules.values()))
     for path, layer in layers.items():
         reader = masks.reader_among(_ancestors(modules, path))
         owners = {each and each[0] for each in (reader, found.setdefault(layer, reader))}
@@ -144,15 +145,15 @@ def _readers(
     return found
 
 
-def _connect(modules: dict[str, nn.Module], readers: dict[Any, tuple[nn.Module, Callable[..., Any]] | None]) -> None:
-    sources = {owner: masks.Source(owner, read) for owner, read in dict(filter(None, readers.values())).items()}
+def _connect(readers: dict[Any, tuple[nn.Module, Callable[..., Any]] | None]) -> None:
+    sources: dict[tuple[nn.Module, Any], masks.Source] = {}
     for layer, reader in readers.items():
-        layer.swap.source = sources[reader[0]] if reader else None
-    masked = {layer for layer, reader in readers.items() if reader and _uses_mask(layer)}
-    for model in filter(masks.is_pretrained_model, dict.fromkeys(modules.values())):
-        decoder: Any = model.config.is_encoder_decoder and model.get_decoder()  # type: ignore[operator,union-attr]
-        if decoder and decoder is not model and decoder in sources and masked & set(decoder.modules()):
-            model.register_forward_pre_hook(masks.require_decoder_mask, with_kwargs=True)
+        layer.swap.source = None
+        if reader:
+            owner, read = reader
+            key = owner, getattr(read, "func", read)
+            layer.swap.source = sources[key] = sources.get(key) or masks.Source(owner, read)
+            sources[key].for_training |= _uses_mask(layer)
 
 
 def _close_fast_paths(module: nn.Module) -> None:
