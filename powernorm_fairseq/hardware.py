@@ -1,5 +1,6 @@
 """What this machine offers."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -9,6 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import torch
 
 # How many kernels oneDNN keeps, and how many PyTorch's wrapper around it does. Both are read at the first product.
@@ -105,6 +107,9 @@ def _reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_max, 0)
+        # NumPy asks for huge pages for a large array. This one is never touched, and leaves that wish on the heap.
+        with contextlib.suppress(MemoryError):
+            np.empty(2**30, np.uint8)
 
 
 def _keep_few_kernels() -> None:

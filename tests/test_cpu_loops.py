@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from powernorm_fairseq.kernels import backends, cpu_attention, cpu_dropout, cpu_softmax, projected_loss
 from powernorm_fairseq.models.packing import Packing
 from powernorm_fairseq.models.row_cache import RowCache
-from powernorm_fairseq.norms import NORMS
+from powernorm_fairseq.norms import NORMS, build_norm
 from powernorm_fairseq.plugin import plain_search
 
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 3e-2}
@@ -165,3 +165,9 @@ def test_a_model_that_gives_nan_is_left_to_fairseq(trained, compiled):
     generator = task.build_generator([model], None)
     with torch.no_grad(), model.decoder.output_projection.register_forward_hook(lambda _, x, y: y * torch.nan):
         assert plain_search._Search(generator, cpu_softmax, batch["net_input"]["src_tokens"]).run() is None
+
+
+def test_a_large_output_is_that_of_its_parts():
+    layer, x = build_norm("pn", 256).eval(), torch.randn(4100, 256)
+    with torch.no_grad():
+        assert layer(x).equal(torch.cat([layer(part) for part in x.split(1025)]))

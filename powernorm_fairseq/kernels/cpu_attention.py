@@ -12,14 +12,13 @@ from numba import prange
 from torch import Tensor
 
 from .cpu_dropout import Mask, gain_at
-from .cpu_kernel import Array, as_flat, helper, kernel
+from .cpu_kernel import CACHE_LINE, Array, as_flat, helper, kernel
 from .cpu_softmax import exponentiate
 from .simd import LANES, fma, load, load_first, prefetch, splat, store, store_first, total, transpose
 
 TILE = 8  # rows of a product that are held in registers
 BLOCK = 32  # queries at a time
 FEW_SENTENCES = 16  # with fewer, threads share out the heads too
-CACHE_LINE = 64  # bytes
 
 
 class Plan(NamedTuple):

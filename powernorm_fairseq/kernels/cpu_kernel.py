@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -12,6 +13,7 @@ Array = NDArray[Any]
 
 # Reordering lets sums be vectorized. The other fast-math flags assume no NaN, and would hide an overflow.
 FAST_MATH = {"reassoc", "contract"}
+CACHE_LINE, HUGE = 64, 2**22  # bytes; for an array of the second size, NumPy asks for huge pages
 FLAT_DTYPES = (torch.float32, torch.bfloat16)
 
 # For a function that loops call. It allocates nothing, so it can do without counting references to its arrays.
@@ -24,6 +26,15 @@ def as_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype != torch.float32 or not tensor.is_contiguous():
         tensor = tensor.float().contiguous()
     return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
+def empty_float32(like: torch.Tensor) -> torch.Tensor:
+    """For a loop's output. Writing to fresh memory in small pages would take longer than the loop itself."""
+    if 4 * like.numel() < HUGE:
+        return torch.empty(like.shape, dtype=torch.float32, device="cpu")
+    memory = np.empty(like.numel() + CACHE_LINE // 4, np.float32)
+    start = -memory.ctypes.data % CACHE_LINE // 4
+    return torch.from_numpy(memory[start : start + like.numel()].reshape(like.shape))
 
 
 def as_flat(tensor: torch.Tensor) -> Array:

@@ -11,7 +11,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from ..kernels.cpu_kernel import Array, as_array, helper, kernel
+from ..kernels.cpu_kernel import Array, as_array, empty_float32, helper, kernel
 from ..kernels.simd import LANES, fma, load_first, prefetch, splat, store_first, total
 from .passes import Tokens
 
@@ -27,7 +27,7 @@ def moments(tokens: Tokens) -> tuple[Tensor, Tensor]:
 
 
 def affine(tokens: Tokens, center: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
-    y = torch.empty_like(tokens.x, dtype=torch.float32)
+    y = empty_float32(tokens.x)
     _affine(*_arguments(tokens), tokens.factors is None, tokens.eps, *map(as_array, (center, gain, bias, y)))
     return y.to(tokens.x.dtype)
 
@@ -39,7 +39,7 @@ def gradient_sums(tokens: Tokens, dy: Tensor, center: Tensor) -> Tensor:
 
 
 def input_gradient(tokens: Tokens, dy: Tensor, center: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    dx = torch.empty_like(tokens.x, dtype=torch.float32)
+    dx = empty_float32(tokens.x)
     _input_gradient(*_arguments(tokens), *map(as_array, (dy, center, a, b, c, dx)))
     return dx.to(tokens.x.dtype)
 
