@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,10 @@ class Moses:
     def detokenize(language: str, words: list[str]) -> str:
         return _detokenizer(language).detokenize(words)
 
+    def restore(self, language: str, words: list[str]) -> str:
+        """Text that was put into lower case gets a capital at the start of each sentence, and no others."""
+        return self.detokenize(language, list(_in_sentence_case(language, words)) if self.lowercase else words)
+
     @staticmethod
     def plain_words(language: str, line: str) -> list[str]:
         """Without escapes."""
@@ -40,6 +45,13 @@ class Moses:
         # Moses splits off a line's last full stop even after an abbreviation or a number. sacremoses does not.
         line = re.sub(r"(?<=[^\s.])\.$", " .", line)
         return line.lower() if self.lowercase else line
+
+
+def _in_sentence_case(language: str, words: list[str]) -> Iterator[str]:
+    starts = True
+    for word in words:
+        yield word[0].title() + word[1:] if starts or (language, word) == ("en", "i") else word
+        starts = word in (".", "?", "!") or (starts and word in ("&quot;", "&apos;", "("))
 
 
 @functools.cache

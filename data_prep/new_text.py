@@ -31,7 +31,7 @@ class Codec:
 
     def restored(self, tokens: list[str]) -> str:
         words = "".join(tokens).replace("▁", " ").split() if self.data.subwords else tokens
-        return self.moses.detokenize(self.data.languages[1], words) if self.moses else " ".join(words)
+        return self.moses.restore(self.data.languages[1], words) if self.moses else " ".join(words)
 
     @staticmethod
     def features_of_text(text: str) -> list[str]:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from drivers import build, saved_weights
 
-from powernorm_fairseq.benchmarks import contenders, decoding, layers, suite
+from powernorm_fairseq.benchmarks import contenders, decoding, layers, suite, training
 
 
 @pytest.mark.parametrize("corpus", ["iwslt14", "ptb"])
@@ -24,6 +24,12 @@ def test_the_peer_decodes_with_our_weights(tmp_path):
     decoding._saved(run, tmp_path / "stock", stock_copy_of=ours)
     theirs = saved_weights(tmp_path / "stock")
     assert all(torch.equal(value, theirs[key]) for key, value in saved_weights(tmp_path / "ours").items())
+
+
+def test_the_rates_of_the_tuned_peer_are_found_in_its_log(tmp_path):
+    run = contenders.planned("ptb", ["raw=synthetic", "scale=smoke", "common.log_interval=1", f"out={tmp_path}"])
+    command = ["powernorm.benchmarks.tuned_stock", *contenders.stock(run.train_command())[1:], "--disable-validation"]
+    assert len(training._train(command, untimed=1, timed=2, gpu=False).values) == 2
 
 
 def test_a_second_run_replaces_its_rows(tmp_path, monkeypatch):

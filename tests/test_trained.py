@@ -77,7 +77,12 @@ def test_bad_input_and_wrong_folders_are_named(translator, text, tmp_path, monke
 @pytest.mark.parametrize(
     ("corpus", "raw", "tokens", "restored"),
     [
-        ("iwslt14", "Geht’s gut, Tom & Co?", "geht &apos; s gut , tom &amp; co ?", "it's \"well-known\", isn't it?"),
+        (
+            "iwslt14",
+            "Geht’s gut, Tom & Co?",
+            "geht &apos; s gut , tom &amp; co ?",
+            'It\'s "well-known". I think I know. Do you?',
+        ),
         ("wmt14", "It's well-known.", "It &apos;s well @-@ known .", "Ein E-Auto (neu)."),
     ],
 )
