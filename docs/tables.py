@@ -3,8 +3,9 @@
 The runs in each OUT, a folder that `powernorm run` wrote, are first added to results/, and its figure is drawn anew.
 A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`. KIND is one of these:
 
-    scores, notes    of the runs whose "COMMAND on HARDWARE" matches PATTERN, against LN or PATTERN's "baseline=NORM"
+    scores           the mean scores of the runs whose "COMMAND on HARDWARE" matches PATTERN
     checks           the same for checks.csv, whose runs show that a recipe works and bear on no claim
+    study            their whole table, as `powernorm run` prints it; PATTERN ends in " baseline=NORM margin=X"
     question         the contrasts of the question PATTERN in contrasts.yaml
     bench_*.csv      the rows whose "WORK: OURS against PEER on HARDWARE" matches PATTERN
     any other file   its columns that PATTERN names
@@ -23,7 +24,7 @@ from powernorm_fairseq.report import style
 from powernorm_fairseq.report.collect import collect, designs
 from powernorm_fairseq.report.contrasts import contrast_cells, contrasts, differences_plot
 from powernorm_fairseq.report.table_formats import markdown, markdown_body
-from powernorm_fairseq.report.tables import Table, tables
+from powernorm_fairseq.report.tables import tables
 from powernorm_fairseq.results import design, runs_csv
 from powernorm_fairseq.results.lines import Line
 from powernorm_fairseq.results.result import Result, grouped
@@ -40,9 +41,20 @@ def runs(pattern: str, name: str = runs_csv.NAME) -> list[Result]:
     return [replace(row, tokens_per_second=None) for row in rows]
 
 
-def summed_up(pattern: str, name: str = runs_csv.NAME) -> list[Table]:
-    pattern, _, baseline = pattern.partition(" baseline=")
-    return tables(runs(pattern, name), replace(design.read([RESULTS]), baseline=baseline))
+def scores(rows: list[Result]) -> str:
+    """Without differences, which the questions' tables have."""
+    found = []
+    for table in tables(rows):
+        kept = [n for n, name in enumerate(table.header) if not re.match("test −|detectable|verdict|published", name)]
+        header, *cells = ([row[n] for n in kept] for row in (table.header, *table.cells))
+        found.append(markdown(table._replace(header=header, cells=cells, notes=[])))
+    return "\n\n".join(found)
+
+
+def study(pattern: str) -> str:
+    pattern, baseline, margin = re.split(" baseline=| margin=", pattern)
+    (table,) = tables(runs(pattern), replace(design.read([RESULTS]), baseline=baseline, margin=float(margin)))
+    return markdown(table)
 
 
 def answers(name: str) -> list[Line]:
@@ -56,7 +68,7 @@ def answers(name: str) -> list[Line]:
         return fits and bool(line.tuning) == question.get("tuned", False) and any(line.norm in pair for pair in pairs)
 
     lines = []
-    for table in summed_up("scale=cpu"):
+    for table in tables(runs("scale=cpu"), design.read([RESULTS])):
         for group in grouped(filter(is_asked, table.lines), lambda line: line.comparison):
             shared = set.intersection(*({row.seed for row in line.seeds} for line in group))
             margin = PLAN["margins"][group[0].seeds[0].metric]
@@ -71,10 +83,9 @@ def listed(rows: list[dict[str, str]], columns: list[str]) -> str:
 
 def render(kind: str, pattern: str) -> str:
     if kind in ("scores", "checks"):
-        found = summed_up(pattern, "checks.csv" if kind == "checks" else runs_csv.NAME)
-        return "\n\n".join(markdown(table._replace(notes=[])) for table in found)
-    if kind == "notes":
-        return "\n".join(f"- {note}" for note in dict.fromkeys(n for table in summed_up(pattern) for n in table.notes))
+        return scores(runs(pattern, "checks.csv" if kind == "checks" else runs_csv.NAME))
+    if kind == "study":
+        return study(pattern)
     if kind == "question":
         rows = [contrast_cells(line) for line in answers(pattern)]
         return listed(rows, list(rows[0]) if rows else [])

@@ -10,6 +10,7 @@ from powernorm_fairseq.diagnostics import log_file
 from powernorm_fairseq.models.config import TranslationConfig
 from powernorm_fairseq.models.placements import PLACEMENTS
 from powernorm_fairseq.norms.registry import NORMS, all_options
+from powernorm_fairseq.results import runs_csv
 
 ROOT = Path(__file__).parents[1]
 TABLES = runpy.run_path(str(ROOT / "docs" / "tables.py"))
@@ -41,3 +42,11 @@ def test_every_recorded_measure_is_documented(pairs, tmp_path):
     documented = {name for line in page.splitlines() for name in re.findall(r"`(\w+)`", line.partition(" | ")[0])}
     documented |= {name.replace("input_", "output_") for name in documented}
     assert len(recorded) > 20 and recorded <= documented
+
+
+def test_a_question_pairs_the_seeds_that_its_norms_share_on_the_unchanged_recipe():
+    rows = [row for row in runs_csv.read(ROOT / "results/runs.csv") if (row.recipe, row.scale) == ("ptb", "cpu")]
+    pn, ln = ([row.test for row in rows if row.norm == n and row.seed <= 5 and not row.settings] for n in ("pn", "ln"))
+    line = TABLES["answers"]("lead")[0]
+    assert (line.norm, line.margin, line.difference.pairs) == ("pn", 1, 5)
+    assert line.difference.mean == pytest.approx((sum(pn) - sum(ln)) / 5)

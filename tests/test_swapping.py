@@ -223,6 +223,8 @@ def test_a_padding_function_must_be_given_again_after_loading(tmp_path):
     with pytest.raises(RuntimeError, match="set_padding"):
         model(**batch())
     set_padding(model, "auto")
+    model.save_pretrained(tmp_path / "again")
+    model = from_pretrained(tmp_path / "again").train()
     assert model(**batch()).loss.isfinite()
 
 

@@ -30,15 +30,14 @@ def study(planned: Study) -> None:
     if expected.added:
         print(f"The margin may add up to {expected.added} runs, at max_seeds={request.max_seeds}.")
     if not request.tune and not request.margin:  # or it is not yet known which runs are this command's
-        others = {path.parent for path in request.out.absolute().glob(f"*/{RESULT}")} - {
-            r.folder for r in planned.shared
-        }
-        for folder in sorted(others):
-            if (result := Result.stored(folder)) and (result.status, result.recipe) == (
-                UNFINISHED,
-                request.corpus.name,
-            ):
-                print(f"{short_path(folder)} is unfinished, but is not one of these runs.")
+        _other_unfinished_runs(request, planned.shared)
+
+
+def _other_unfinished_runs(request: Request, own: list[Run]) -> None:
+    folders = {path.parent for path in request.out.absolute().glob(f"*/{RESULT}")}
+    for folder in sorted(folders - {run.folder for run in own}):
+        if (result := Result.stored(folder)) and (result.status, result.recipe) == (UNFINISHED, request.corpus.name):
+            print(f"{short_path(folder)} is unfinished, but is not one of these runs.")
 
 
 def runs(request: Request, asked: list[Run], waiting: list[Run]) -> int | None:
@@ -74,8 +73,8 @@ def outcome(result: Result) -> str:
 def time_left(seconds: float, models: int, added: int, at_a_time: int | None) -> list[str]:
     """The first run has taken `seconds`. Of the `models` still to train, those that began with it are about to end."""
     if at_a_time is None:
-        return [f"That took {_duration(seconds)}. The others take as long, once the cluster starts them."] * bool(
-            models
+        return (
+            [f"That took {_duration(seconds)}. Each other run takes about as long, once it starts."] if models else []
         )
     rounds = math.ceil((models - at_a_time + 1) / at_a_time)
     lines = [f"At this rate, the rest takes about {_duration(rounds * seconds)}."] * (rounds > 0)
@@ -83,7 +82,7 @@ def time_left(seconds: float, models: int, added: int, at_a_time: int | None) ->
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next(
-        (unit, size) for unit, size in (("hours", 3600), ("minutes", 60), ("seconds", 0)) if seconds >= 2 * size
-    )
-    return f"{seconds / (size or 1):.0f} {unit}"
+    for unit, size in (("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -16,7 +16,7 @@ from ..data_prep.new_text import Codec, numbers_of
 from ..errors import UserError
 from ..plugin.labelling import both_ends
 
-BATCH_TOKENS = 4096
+BATCH_TOKENS, BATCH_ROWS = 4096, 512
 WINDOW = 4000  # lines that are sorted by length together, and then given out
 MAX_LOGITS = 2**26  # in a language model's batch
 
@@ -42,7 +42,7 @@ class TrainedModel:
         """Rows of like length go together. The result for an empty one is None."""
         batches: list[list[int]] = []
         for number in sorted((n for n, row in enumerate(rows) if len(row)), key=lambda n: len(rows[n])):
-            if not batches or (len(batches[-1]) + 1) * len(rows[number]) > tokens:
+            if not batches or len(batches[-1]) == BATCH_ROWS or (len(batches[-1]) + 1) * len(rows[number]) > tokens:
                 batches.append([])
             batches[-1].append(number)
         found: dict[int, Any] = {}
@@ -73,9 +73,8 @@ class Translator(TrainedModel):
             tokens = collate_tokens(rows, source.pad(), left_pad=self.cfg.task.left_pad_source)
             sample = {"net_input": {"src_tokens": tokens, "src_lengths": tokens.ne(source.pad()).sum(1)}}
             for best, *_ in self.task.inference_step(generator, [self.model], sample):
-                yield self.codec.restored(
-                    [target[n] for n in best["tokens"].tolist() if n not in (target.eos(), target.bos())]
-                )
+                numbers = (number for number in best["tokens"].tolist() if number not in (target.eos(), target.bos()))
+                yield self.codec.restored([target[number] for number in numbers])
 
         for lines in windows(enumerate(_checked(texts), 1), window):
             rows = [numbers_of(source, self.codec.tokens(line)) for _, line in lines]
@@ -135,17 +134,15 @@ class _Labeller(TrainedModel):
         return self._in_batches(rows, labelled, BATCH_TOKENS)
 
     def _row(self, features: list[str]) -> Tensor:
-        return torch.tensor(numbers_of(self.task.features, features), dtype=torch.long).view(
-            -1, self.task.features_in_a_word
-        )
+        numbers = torch.tensor(numbers_of(self.task.features, features), dtype=torch.long)
+        return numbers.view(-1, self.task.features_in_a_word)
 
 
 class Classifier(_Labeller):
     def label(self, texts: Iterable[str]) -> list[str]:
         """Of a long text, only the start and the end are read, as in training."""
-        rows = [
-            both_ends(self._row(self.codec.features_of_text(text)), self.cfg.task.max_words) for text in _checked(texts)
-        ]
+        whole = (self._row(self.codec.features_of_text(text)) for text in _checked(texts))
+        rows = [both_ends(row, self.cfg.task.max_words) for row in whole]
         return [labels[0] for labels in self._labels(rows) if labels]
 
 

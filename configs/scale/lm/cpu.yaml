@@ -1,5 +1,5 @@
 # @package _global_
-# Chosen on LN's validation perplexity on PTB alone; results/README.md lists the trials.
+# Chosen on LN's validation perplexity on PTB alone, as results/README.md describes.
 task:
   tokens_per_sample: 128
 model:

@@ -1,5 +1,5 @@
 # @package _global_
-# Chosen on LN's validation BLEU on IWSLT14 alone; results/README.md lists the trials.
+# Chosen on LN's validation BLEU on IWSLT14 alone, as results/README.md describes.
 model:
   encoder_embed_dim: 192
   encoder_ffn_embed_dim: 384

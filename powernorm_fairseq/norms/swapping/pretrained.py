@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +13,6 @@ from torch import Tensor
 from . import saving
 from .originals import looks_like_one
 from .swap import set_padding, swap_norms
-
-OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # a model that was loaded with these is saved with them
 
 
 class _Stored(NamedTuple):
@@ -27,11 +26,10 @@ def from_pretrained(folder: str | os.PathLike[str], model_class: Any = None, **o
 
     if not (stored := _swapped_layers(Path(folder))):
         raise ValueError(f"{folder} holds no safetensors of a model with swapped norms.")
-    config: Any = None if model_class else transformers.AutoConfig.from_pretrained(folder)
-    model_class, lenient = (
-        model_class or getattr(transformers, config.architectures[0]),
-        options.pop("ignore_mismatched_sizes", False),
-    )
+    if model_class is None:
+        config: Any = transformers.AutoConfig.from_pretrained(folder)
+        model_class = getattr(transformers, config.architectures[0])
+    lenient = options.pop("ignore_mismatched_sizes", False)
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it would report our tensors as faults
     try:
@@ -41,24 +39,25 @@ def from_pretrained(folder: str | os.PathLike[str], model_class: Any = None, **o
     finally:
         transformers.logging.set_verbosity(verbosity)
     layers = _by_path(stored, model)
-    for key, stored_shape, _ in report["mismatched_keys"]:
-        if key.rpartition(".")[0] not in layers and (
-            not lenient or looks_like_one(model.get_submodule(key.rpartition(".")[0]))
-        ):
-            raise ValueError(
-                f"{folder} has {key} of shape {list(stored_shape)}, which does not fit {type(model).__name__}."
-            )
+    for key, shape, _ in report["mismatched_keys"]:
+        path = key.rpartition(".")[0]
+        if path not in layers and (not lenient or looks_like_one(model.get_submodule(path))):
+            raise ValueError(f"{folder} has {key} of shape {list(shape)}, which does not fit {type(model).__name__}.")
     if new := sorted(key for key in report["missing_keys"] if key.rpartition(".")[0] not in layers):
         warnings.warn(f"{folder} lacks these weights, which start anew: {', '.join(new)}", stacklevel=2)
-    for alike in {str(each.description | {"path": ""}): each.description for each in layers.values()}.values():
-        paths = [
-            glob.escape(path) for path, each in layers.items() if each.description | {"path": alike["path"]} == alike
-        ]
-        padding = _not_saved if alike["padding"] == "own" else alike["padding"]
-        swap_norms(model, alike["name"], only=paths, padding=padding, **alike["options"])
-    for path, each in layers.items():
-        model.get_submodule(path).load_state_dict(each.state)
+    _swap_in(model, layers)
     return model
+
+
+def _swap_in(model: Any, layers: dict[str, _Stored]) -> None:
+    alike = defaultdict(list)
+    for path, stored in layers.items():
+        alike[json.dumps([stored.description[key] for key in ("name", "padding", "options")])].append(glob.escape(path))
+    for text, paths in alike.items():
+        name, padding, options = json.loads(text)
+        swap_norms(model, name, only=paths, padding=_not_saved if padding == "own" else padding, **options)
+    for path, stored in layers.items():
+        model.get_submodule(path).load_state_dict(stored.state)
 
 
 def _swapped_layers(folder: Path) -> list[_Stored]:
@@ -71,21 +70,18 @@ def _swapped_layers(folder: Path) -> list[_Stored]:
     found = []
     for prefix in (key.removesuffix(saving.KEY) for key in places if key.endswith(f".{saving.KEY}")):
         own = {key.removeprefix(prefix): file.get_tensor(key) for key, file in places.items() if key.startswith(prefix)}
-        state = {OLD_NAMES.get(name, name): value for name, value in own.items()}
-        found.append(_Stored(saving.description_in(own[saving.KEY]), state))
+        found.append(_Stored(saving.description_in(own[saving.KEY]), own))
     return found
 
 
 def _by_path(stored: list[_Stored], model: Any) -> dict[str, _Stored]:
     """A model with another head, or with none, lacks some of the layers and has the others under another prefix."""
     paths, base = dict(model.named_modules(remove_duplicate=False)), f"{model.base_model_prefix}."
-    spellings = (
-        (each, path)
-        for each in stored
-        for own in [each.description["path"]]
-        for path in (own, base + own, own.removeprefix(base))
-    )
-    return {path: each for each, path in spellings if path in paths}
+    found: dict[str, _Stored] = {}
+    for layer in stored:
+        own = layer.description["path"]
+        found |= {path: layer for path in (own, base + own, own.removeprefix(base)) if path in paths}
+    return found
 
 
 def _not_saved(*arguments: Any, **keywords: Any) -> None:

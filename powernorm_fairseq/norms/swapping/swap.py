@@ -1,7 +1,7 @@
 """`swap_norms`: replace a model's LayerNorms and RMSNorms."""
 
 import fnmatch
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -20,6 +20,7 @@ from .originals import Original, looks_like_one, recognized
 Model = TypeVar("Model", bound=nn.Module)
 Patterns = str | Iterable[str]
 Padding = masks.Reader | Literal["auto"] | None
+Owner = tuple[nn.Module, masks.Reader]  # the module whose call has a mask, and how to read it
 
 
 class Swap:
@@ -29,6 +30,7 @@ class Swap:
         self.model, self.path, self.original = model, path, original
         self.old_weights = {name: value.detach().clone() for name, value in old.named_parameters()}
         self.source: masks.Source | None = None
+        self.padding: str | None = None  # as it is saved: "auto", "own" for a function, or None
 
     def padding_for(self, x: Tensor) -> Tensor | None:
         return self.source.padding_for(x, self.path) if self.source else None
@@ -61,19 +63,19 @@ def swap_norms(
     readers = _readers(modules, by_path, padding)
     if any(type(module).__module__.startswith("transformers") for module in modules.values()):
         for old, layer in new.items():
-            saving.mark(layer, old, name, options, padding if not callable(padding) else "own")
+            saving.mark(layer, old, name, options)
     for path, layer in by_path.items():
         model.set_submodule(path, layer)
         for module in _ancestors(modules, path):
             _close_fast_paths(module)
-    _connect(readers)
+    _connect(readers, padding)
     return model
 
 
 def set_padding(model: nn.Module, padding: Padding) -> None:
     """Change how the model's swapped norms learn of padding. `padding` is as in `swap_norms`."""
     modules = dict(model.named_modules(remove_duplicate=False))
-    _connect(_readers(modules, {path: m for path, m in modules.items() if swap_of(m)}, padding))
+    _connect(_readers(modules, {path: m for path, m in modules.items() if swap_of(m)}, padding), padding)
 
 
 def swap_of(layer: nn.Module) -> Swap | None:
@@ -126,8 +128,7 @@ def _ancestors(modules: dict[str, nn.Module], path: str) -> list[nn.Module]:
 
 def _readers(
     modules: dict[str, nn.Module], layers: dict[str, nn.Module], padding: Padding
-) -> dict[nn.Module, tuple[nn.Module, Callable[..., Any]] | None]:
-    """For each layer, the module whose call has its mask, and how to read it."""
+) -> dict[nn.Module, Owner | None]:
     if padding is None or callable(padding):
         return dict.fromkeys(layers.values(), padding and (modules[""], padding))
     if padding != "auto":
@@ -145,10 +146,10 @@ def _readers(
     return found
 
 
-def _connect(readers: dict[Any, tuple[nn.Module, Callable[..., Any]] | None]) -> None:
+def _connect(readers: dict[Any, Owner | None], padding: Padding) -> None:
     sources: dict[tuple[nn.Module, Any], masks.Source] = {}
     for layer, reader in readers.items():
-        layer.swap.source = None
+        layer.swap.source, layer.swap.padding = None, "own" if callable(padding) else padding
         if reader:
             owner, read = reader
             key = owner, getattr(read, "func", read)
