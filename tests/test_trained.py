@@ -49,6 +49,9 @@ def test_translate_gives_the_runs_own_translations_a_line_for_a_line(translator,
     assert translated(translator, b"", monkeypatch, capfd, small_corpus / "test.src")[1].splitlines() == expected
     model = powernorm_fairseq.load(translator)
     assert model.translate(iter(sources)) == expected and model.translate([]) == []
+    model.settings |= {"generation.min_len": 210}
+    assert len(model.translate(["a " * 120])[0]) >= 210  # far more than the run's own limit
+    del model.settings["generation.min_len"]
     endless = model.stream(iter(lambda: sources[0], None), window=2)
     assert next(endless) == next(endless) == expected[:1] * 2
 

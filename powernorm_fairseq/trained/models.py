@@ -18,6 +18,7 @@ from ..plugin.labelling import both_ends
 
 BATCH_TOKENS, BATCH_ROWS = 4096, 512
 WINDOW = 4000  # lines that are sorted by length together, and then given out
+LONG_LINE = 100  # tokens. The usual limit of 200 on a translation could cut that of a longer line short
 MAX_LOGITS = 2**26  # in a language model's batch
 
 Work = Callable[[list[Tensor]], Iterable[Any]]
@@ -66,11 +67,12 @@ class Translator(TrainedModel):
         `on_done` is told the size of each finished batch.
         """
         search = {key.partition(".")[2]: value for key, value in self.settings.items() if key.startswith("generation.")}
-        generator = self.task.build_generator([self.model], GenerationConfig(**search))
+        generator = self.task.build_generator([self.model], usual := GenerationConfig(**search))
         source, target = self.task.source_dictionary, self.task.target_dictionary
 
         def translated(rows: list[Tensor]) -> Iterator[str]:
             tokens = collate_tokens(rows, source.pad(), left_pad=self.cfg.task.left_pad_source)
+            generator.max_len_b = max(usual.max_len_b, 2 * tokens.shape[1] if tokens.shape[1] > LONG_LINE else 0)
             sample = {"net_input": {"src_tokens": tokens, "src_lengths": tokens.ne(source.pad()).sum(1)}}
             for best, *_ in self.task.inference_step(generator, [self.model], sample):
                 numbers = (number for number in best["tokens"].tolist() if number not in (target.eos(), target.bos()))
