@@ -10,6 +10,7 @@ import torch
 from drivers import planned, powernorm, rows, start
 
 from powernorm_fairseq import hardware
+from powernorm_fairseq.experiments.running import progress
 from powernorm_fairseq.experiments.running.local import places
 
 GB = 2**30
@@ -70,3 +71,14 @@ def test_gpus_are_filled_evenly_within_their_memory(keys, monkeypatch, processes
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda number: ([9, 1, 5, 80][number] * GB, 80 * GB))
     assert places([[replace(run, gpu=True, memory=2 * GB)]] * 20, None) == expected
+
+
+def test_a_log_file_gets_the_progress_of_several_runs_as_plain_lines(capsys):
+    with progress.bar("a long title", 1) as first, progress.bar("short", 1) as second:
+        first.update(0.1)  # too early for a line
+        for shown in (first, second):
+            shown.start_t = shown.last_print_t = shown.start_t - 61
+            shown.update(0.4)
+    *lines, end = capsys.readouterr().err.split("\n")
+    assert [line.partition("|")[0] for line in lines] == ["a long title:  50%", "short:  40%"]
+    assert not end and all(line.endswith(" left") for line in lines)

@@ -11,11 +11,19 @@ from ..planning.run import Run
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
 
 
+class _Logged(tqdm):
+    """For a log file, where a bar cannot be drawn over: whole lines, without the codes that move a cursor."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:  # an empty one would wipe the bar
+            print(self, file=sys.stderr, flush=True)
+
+
 def bar(description: str, total: float, initial: float = 0) -> tqdm:
-    options: dict[str, Any] = {"bar_format": BAR}
-    if not sys.stderr.isatty():  # a cluster's log file gets a line a minute
-        options = {"bar_format": BAR + "\n", "mininterval": 60, "maxinterval": 60, "delay": 60}
-    return tqdm(desc=description, total=total, initial=initial, leave=False, miniters=0, **options)
+    options: dict[str, Any] = {"desc": description, "total": total, "initial": initial, "bar_format": BAR}
+    if sys.stderr.isatty():
+        return tqdm(leave=False, miniters=0, **options)
+    return _Logged(leave=False, miniters=0, mininterval=60, maxinterval=60, delay=60, **options)
 
 
 def share_done(run: Run, updates: float, epochs: float) -> float:
