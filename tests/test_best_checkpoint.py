@@ -64,6 +64,21 @@ def test_the_best_is_taken_alone_if_the_average_validates_worse(text, tmp_path, 
     assert Replay(tmp_path / "chosen.pt", validation=True).validation_loss() == pytest.approx(stored, abs=0.002)
 
 
+def test_a_labeller_is_scored_at_its_best_accuracy_though_its_loss_has_risen(tmp_path):
+    for split in ("train", "valid", "test"):  # a fifth of the held-out tags defy the rule, so confidence costs loss
+        tags = [("O", "B-LOC")[(n + (split != "train" and n % 5 == 0)) % 2] for n in range(400)]
+        words = (f"{chr(97 + n % 20)} {tag}\n" + "\n" * (n % 3 == 2) for n, tag in enumerate(tags))
+        (tmp_path / f"{split}.txt").write_text("".join(words))
+    keys = ["scale=smoke", "norms=ln", "checkpoint.save_interval_updates=5", "checkpoint.keep_interval_updates=1"]
+    assert powernorm("run", "conll2003", f"raw={tmp_path}", *keys, f"out={tmp_path / 'out'}", "report=false") == 0
+    (row,) = rows(tmp_path / "out")
+    folder, best = tmp_path / "out" / row["run"], int(row["best_update"])
+    losses, accuracies = validations(folder), History(folder).curve("valid_accuracy", "valid_num_updates")
+    assert accuracies[best] == max(accuracies.values()) and losses[best] > 1.2 * min(losses.values())
+    scored = Replay(folder / "checkpoint_average.pt", validation=True)
+    assert scored.validation_loss() == pytest.approx(-accuracies[best], abs=0.01)
+
+
 def test_the_end_of_the_last_epoch_is_saved_and_scored(tmp_path):
     keys = ["raw=synthetic", "scale=smoke", "norms=ln", "data.train_lines=900", "optimization.max_epoch=2"]
     assert powernorm("run", "conll2003", *keys, f"out={tmp_path}", "report=false") == 0

@@ -212,6 +212,13 @@ def test_a_tagger_learns_and_can_be_diagnosed(tmp_path, capsys):
     assert capsys.readouterr().out.count("| encoder.layer_norm ") == 4
 
 
+def test_a_criterion_without_accuracy_is_refused_with_advice_that_works():
+    with pytest.raises(UserError, match="does not report") as refusal:
+        plan.variants(parse_request("imdb", ["criterion._name=cross_entropy"]))
+    advice = re.findall(r"checkpoint\.\w+=\w+", str(refusal.value))
+    assert plan.variants(parse_request("imdb", ["criterion._name=cross_entropy", *advice]))
+
+
 def test_a_batch_of_texts_is_not_counted_in_tokens():
     with pytest.raises(UserError, match="set dataset.batch_size"):
         plan.variants(parse_request("imdb", ["dataset.max_tokens=512"]))

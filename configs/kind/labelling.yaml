@@ -18,3 +18,7 @@ optimizer:
   no_decay_on_vectors: true
 optimization:
   clip_norm: 1.0
+checkpoint:
+  # A labeller grows overconfident, so its validation loss rises long before its labels stop improving.
+  best_checkpoint_metric: accuracy
+  maximize_best_checkpoint_metric: true

@@ -148,6 +148,7 @@ def _settings(request: Request, norm: str, overrides: Settings) -> Settings:
     # This stands in until the data is known.
     settings = recipe.overridden(composed, automatic | {LOSS_TERMS: 1} | _with_json_as_keys(overrides))
     recipe.check_sizes(settings)
+    recipe.check_best_metric(settings)
     return machine.spread_over_devices(request, settings)
 
 

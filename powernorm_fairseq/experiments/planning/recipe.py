@@ -175,6 +175,17 @@ def check_sizes(settings: Settings) -> None:
         raise UserError("A batch needs a size: dataset.max_tokens and dataset.batch_size cannot both be null.")
 
 
+def check_best_metric(settings: Settings) -> None:
+    """fairseq would find out only at its first validation."""
+    if settings.get("checkpoint.best_checkpoint_metric") == "accuracy" and not settings.get(
+        "criterion.report_accuracy"
+    ):
+        raise UserError(
+            "The best checkpoint is chosen by accuracy, which this criterion does not report. To go by the loss, add "
+            "checkpoint.best_checkpoint_metric=loss checkpoint.maximize_best_checkpoint_metric=false."
+        )
+
+
 def flags(settings: Settings, groups: Any) -> list[str]:
     """The command-line spelling of the settings in these groups."""
     arguments: list[str] = []
