@@ -11,6 +11,7 @@ A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`. KIND is
     any other file   its columns that PATTERN names
 """
 
+import logging
 import re
 import sys
 from dataclasses import replace
@@ -32,6 +33,7 @@ from powernorm_fairseq.results.result import Result, grouped
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 PAGES = [ROOT / "README.md", RESULTS / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIRST_SEEDS, MAX_SEEDS = [1, 2, 3, 4, 5], 8  # as contrasts.yaml says
 PLAN = yaml.safe_load((RESULTS / "contrasts.yaml").read_text(encoding="utf-8"))
 
 
@@ -57,8 +59,17 @@ def study(pattern: str) -> str:
     return markdown(table)
 
 
+def as_planned(group: list[Line]) -> list[Line]:
+    """Over the seeds that all have, and that the committed margin asks for. Another command may have run more."""
+    margin = PLAN["margins"][group[0].seeds[0].metric]
+    group = [replace(line, margin=margin, stages=design.Stages(margin, FIRST_SEEDS)) for line in group]
+    needed = max(len(FIRST_SEEDS), *(line.difference.pairs_for(margin) if line.difference else 0 for line in group))
+    seeds = set(range(1, min(needed, MAX_SEEDS) + 1)).intersection(*({row.seed for row in n.seeds} for n in group))
+    return [replace(line, seeds=[row for row in line.seeds if row.seed in seeds]) for line in group]
+
+
 def answers(name: str) -> list[Line]:
-    """A question's contrasts, over the seeds that all of its norms have."""
+    """A question's contrasts, on every corpus that has them."""
     question = PLAN["questions"][name]
     pairs, changes = [tuple(pair.split(" - ")) for pair in question["pairs"]], set(question.get("with", ()))
 
@@ -70,9 +81,8 @@ def answers(name: str) -> list[Line]:
     lines = []
     for table in tables(runs("scale=cpu"), design.read([RESULTS])):
         for group in grouped(filter(is_asked, table.lines), lambda line: line.comparison):
-            shared = set.intersection(*({row.seed for row in line.seeds} for line in group))
-            margin = PLAN["margins"][group[0].seeds[0].metric]
-            lines += [replace(n, seeds=[row for row in n.seeds if row.seed in shared], margin=margin) for n in group]
+            for line in as_planned(group):  # a question is of the shared recipe unless it says otherwise
+                lines.append(replace(line, setting={k: v for k, v in line.setting.items() if v != "shared"}))
     return contrasts(lines, pairs)
 
 
@@ -114,6 +124,7 @@ def publish(outs: list[Path]) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.INFO)  # importing fairseq has turned every library's messages on
     if sys.argv[1:]:
         publish([*map(Path, sys.argv[1:])])
     for path in PAGES:
