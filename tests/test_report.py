@@ -308,7 +308,7 @@ def test_a_run_ends_in_a_page_that_needs_no_other_file(out):
     assert len(samples) == 5 and {tuple(map(html.unescape, pair)) for pair in samples} <= {
         *zip(source, translation, strict=True)
     }
-    assert page.index("<table") < page.index("<img")
+    assert page.index('<table class="results">') < page.index("<img")
     assert set(re.findall(r'(?:src|href)="(.{14})', page)) == {"data:image/png"}
     for ending, start in {"pdf": b"%PDF", "png": b"\x89PNG"}.items():
         files = list(out.glob(f"report/*.{ending}"))

@@ -177,9 +177,8 @@ def check_sizes(settings: Settings) -> None:
 
 def check_best_metric(settings: Settings) -> None:
     """fairseq would find out only at its first validation."""
-    if settings.get("checkpoint.best_checkpoint_metric") == "accuracy" and not settings.get(
-        "criterion.report_accuracy"
-    ):
+    by_accuracy = settings.get("checkpoint.best_checkpoint_metric") == "accuracy"
+    if by_accuracy and not settings.get("criterion.report_accuracy"):
         raise UserError(
             "The best checkpoint is chosen by accuracy, which this criterion does not report. To go by the loss, add "
             "checkpoint.best_checkpoint_metric=loss checkpoint.maximize_best_checkpoint_metric=false."
