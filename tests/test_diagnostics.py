@@ -106,6 +106,28 @@ def test_the_spectrum_is_that_of_the_embeddings_that_the_model_looks_up(text, tm
     assert found == pytest.approx((values / values[0]).tolist(), rel=1e-3)
 
 
+@pytest.mark.parametrize("width", [16, 128])  # the wider model packs its batches
+def test_the_largest_logit_is_that_of_the_sentences_taken_one_by_one(pairs, tmp_path, monkeypatch, width):
+    flags = f"{TRANSLATION} --encoder-embed-dim {width} --decoder-embed-dim {width} --norm ln --lr 0 --mixed-batches"
+    trainer, batches = make_trainer(pairs, f"{flags} {recording(tmp_path)}")
+    trainer.train_step(batches[:1])
+    model, inputs, expected = trainer.get_model(), batches[0]["net_input"], {}
+    assert inputs["src_tokens"].eq(1).any() and inputs["prev_output_tokens"].eq(1).any()
+    for name, attention in model.named_modules():
+        if name.endswith("_attn"):
+
+            def attend(q, k, v, bias, name=name, attend=attention.attend):
+                logits = q @ k.mT / (width / 2) ** 0.5 + (0 if bias is None else bias)
+                expected[name] = max(expected.get(name, 0), logits.amax(-1).abs().max().item())
+                return attend(q, k, v, bias)
+
+            monkeypatch.setattr(attention, "attend", attend)
+    for source, previous in zip(inputs["src_tokens"], inputs["prev_output_tokens"], strict=True):
+        model(source[source != 1][None], None, previous[previous != 1][None])
+    found = {key[1]: value for key, value in recorded(tmp_path).items() if key[2] == "largest_logit"}
+    assert len(found) == 6 and found == pytest.approx(expected, rel=1e-3)
+
+
 def test_records_survive_a_resume_and_reach_tensorboard(text, tmp_path):
     flags = f"{LM} --arch transformer_lm_pn_ptb --norm ln --dropout 0.1 --max-update 12 --save-interval-updates 5"
     fairseq("train", text, f"{flags} {recording(tmp_path, 2)} --tensorboard-logdir {tmp_path}/board")

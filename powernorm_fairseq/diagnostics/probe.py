@@ -79,7 +79,7 @@ def watching(
 
 
 @contextlib.contextmanager
-def _exactly(like: Tensor) -> Iterator[None]:
+def exactly(like: Tensor) -> Iterator[None]:
     with torch.no_grad(), torch.autocast(like.device.type, enabled=False):
         yield
 
@@ -92,7 +92,7 @@ def _real_rows(tensor: Tensor, real: Tensor) -> Tensor:
 
 
 def _observe_forward(norm: nn.Module, tokens: Tokens, real: Tensor, y: Tensor, with_conditioning: bool) -> Observation:
-    with _exactly(y):
+    with exactly(y):
         output = _real_rows(y, real)
         moments = Moments.from_sums(moment_sums(tokens), output.dtype)
         found = {
@@ -111,7 +111,7 @@ def _observe_backward(
     observation: Observation, norm: nn.Module, tokens: Tokens, real: Tensor, x: Tensor, y: Tensor, loss_scale: float
 ) -> None:
     def at_output(dy: Tensor) -> None:
-        with _exactly(dy):
+        with exactly(dy):
             u, weight = _real_rows(passes.layer_scale(tokens)[0], real), getattr(norm, "weight", None)
             g = _real_rows(dy, real) * ((1 if weight is None else weight.to(u.dtype)) / loss_scale)
             terms = measures.backward_terms(u, g, observation.moments, tokens.eps)

@@ -14,6 +14,7 @@ from ..models.config import run_setting
 from ..models.stack import LayerStack
 from . import log_file, measures
 from .log_file import Record
+from .logits import watching_logits
 from .probe import Observation, watching
 from .shadow import ShadowStatistics
 
@@ -27,11 +28,12 @@ class Recorder:
 
     def __init__(self, model: Any, optimizer: Any, update: int) -> None:
         cfg = model.options
-        self.shadow = ShadowStatistics(model)
+        self.model, self.shadow = model, ShadowStatistics(model)
         self.stacks = {name: stack for name, stack in model.named_children() if isinstance(stack, LayerStack)}
         self.interval = cfg.diagnostics_interval or DEFAULT_INTERVALS[self.shadow.running.device.type]
         self.last_update = run_setting(cfg, "optimization.max_update", 0)
         self.seen: dict[str, Observation] = {}
+        self.logits: dict[str, Tensor] = {}
         self.is_watching = False
         # 0 and 1, where a new BN starts, are far from the statistics of a model that has been trained already.
         fine_tuning = any(run_setting(cfg, f"checkpoint.{key}") for key in ("finetune_from_model", "reset_optimizer"))
@@ -62,7 +64,10 @@ class Recorder:
         """Around a batch's forward and backward pass, towards update number `update`. A dummy's loss scale is 0."""
         self.is_watching = bool(loss_scale) and not self.seen and self._is_due(update)
         if self.is_watching:
-            with watching(self.shadow.sites, loss_scale, self._has_spectra(update)) as self.seen:
+            with (
+                watching(self.shadow.sites, loss_scale, self._has_spectra(update)) as self.seen,
+                watching_logits(self.model) as self.logits,
+            ):
                 yield
         else:
             yield
@@ -96,6 +101,7 @@ class Recorder:
             found = measures.forward_distances(observation.moments, self.shadow[layer]) | observation.measures
             values = torch.stack([value.double() for value in found.values()]).tolist()
             yield from (Record(update, layer, name, None, value) for name, value in zip(found, values, strict=True))
+        yield from (Record(update, name, "largest_logit", None, float(size)) for name, size in self.logits.items())
 
     @torch.no_grad()
     def _spectra(self, update: int) -> Iterator[Record]:

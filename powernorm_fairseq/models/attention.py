@@ -1,5 +1,6 @@
 """Multi-head attention. B is the batch, T the queries, S the keys, C the width, H the heads and D = C/H."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +33,16 @@ def attention_bias(hidden: Tensor, like: Tensor) -> Tensor:
     return like.new_zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min / 2)
 
 
+def _side_by_side(rows: Tensor, starts: Any, heads: int) -> Tensor:
+    """Sentences that lie end to end, [N, C] → [B, H, T, D]. A short one repeats its last row."""
+    first, end = (torch.from_numpy(each)[:, None] for each in (starts[:-1], starts[1:]))
+    places = (first + torch.arange(int((end - first).max()))).minimum(end - 1)
+    return rows.detach()[places].unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
 class Attention(nn.Module):
+    observer: Callable[[Tensor, Tensor, Tensor | None], None] | None = None  # is shown the arguments of `logits`
+
     def __init__(
         self, width: int, heads: int, dropout: float, key_width: int | None = None, qk_norm: bool = False
     ) -> None:
@@ -78,17 +88,27 @@ class Attention(nn.Module):
 
         queries = self.projected(x.squeeze(0), self.pack("qkv" if source is None else "q"))
         memory = None if source is None else self.projected(source.squeeze(0), self.pack("kv"))
+        if self.observer:
+            q = _side_by_side(queries[:, : self.width], starts, self.heads)
+            keys = (queries if memory is None else memory)[:, -2 * self.width : -self.width]
+            later = torch.ones(q.shape[2], q.shape[2], dtype=torch.bool).triu(1)
+            self.observer(q, _side_by_side(keys, key_starts, self.heads), attention_bias(later, q) if causal else None)
         mask = cpu_dropout.mask(self.dropout.rate, self.dropout.seed())
         plan = cpu_attention.Plan(starts, key_starts, self.width, self.heads, causal, mask)
         return cpu_attention.attend(queries, memory, plan)[None]
 
-    def weights(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
+    def logits(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
         """[B, H, T, S]"""
         scores = (q.flatten(0, 1) @ k.flatten(0, 1).mT).unflatten(0, q.shape[:2]).mul_(self.head_width**-0.5)
-        return (scores if bias is None else scores.add_(bias)).softmax(-1)
+        return scores if bias is None else scores.add_(bias)
+
+    def weights(self, q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
+        return self.logits(q, k, bias).softmax(-1)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
         """q: [B, H, T, D]. k, v: [B, H, S, D]. bias: broadcasts to [B, H, T, S]. Returns [B, T, C], unprojected."""
+        if self.observer:
+            self.observer(q, k, bias)
         # PyTorch's fused CPU kernel has no dropout. It is slow for the few queries of a search step,
         # and in bf16, where it pays only once the weights [B, H, T, S] would take much memory.
         short_bf16 = q.dtype == torch.bfloat16 and k.shape[2] <= MANY_KEYS
