@@ -21,6 +21,7 @@ import matplotlib.style
 import yaml
 
 from powernorm_fairseq.benchmarks.suite import read_records
+from powernorm_fairseq.experiments.search.seeds import seeds_needed
 from powernorm_fairseq.report import style
 from powernorm_fairseq.report.collect import collect, designs
 from powernorm_fairseq.report.contrasts import contrast_cells, contrasts, differences_plot
@@ -63,9 +64,14 @@ def as_planned(group: list[Line]) -> list[Line]:
     """Over the seeds that all have, and that the committed margin asks for. Another command may have run more."""
     margin = PLAN["margins"][group[0].seeds[0].metric]
     group = [replace(line, margin=margin, stages=design.Stages(margin, FIRST_SEEDS)) for line in group]
-    needed = max(len(FIRST_SEEDS), *(line.difference.pairs_for(margin) if line.difference else 0 for line in group))
-    seeds = set(range(1, min(needed, MAX_SEEDS) + 1)).intersection(*({row.seed for row in n.seeds} for n in group))
-    return [replace(line, seeds=[row for row in line.seeds if row.seed in seeds]) for line in group]
+    needed = seeds_needed([with_seeds(line, set(FIRST_SEEDS)) for line in group], margin, MAX_SEEDS)
+    seeds = {*FIRST_SEEDS, *range(1, needed + 1)}.intersection(*({row.seed for row in line.seeds} for line in group))
+    return [with_seeds(line, seeds) for line in group]
+
+
+def with_seeds(line: Line, seeds: set[int]) -> Line:
+    own, baseline = ([row for row in rows if row.seed in seeds] for rows in (line.seeds, line.baseline))
+    return replace(line, seeds=own, baseline=baseline)
 
 
 def answers(name: str) -> list[Line]:
@@ -79,7 +85,7 @@ def answers(name: str) -> list[Line]:
         return fits and bool(line.tuning) == question.get("tuned", False) and any(line.norm in pair for pair in pairs)
 
     lines = []
-    for table in tables(runs("scale=cpu"), design.read([RESULTS])):
+    for table in tables(runs(f"scale={question.get('scale', 'cpu')}"), design.read([RESULTS])):
         for group in grouped(filter(is_asked, table.lines), lambda line: line.comparison):
             for line in as_planned(group):  # a question is of the shared recipe unless it says otherwise
                 lines.append(replace(line, setting={k: v for k, v in line.setting.items() if v != "shared"}))

@@ -33,3 +33,6 @@ questions:
   placement:
     with: [model.placement]
     pairs: [pn - ln]
+  paper: # The first question at `paper` scale, with three seeds. Added after PTB's `cpu` runs, and before its own.
+    scale: paper
+    pairs: [pn - ln, layer_scale - ln, pn - layer_scale, bn - ln]
