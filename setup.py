@@ -1,8 +1,19 @@
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
 
-PACKAGE = "powernorm_fairseq"
+PACKAGE, STARTUP = "powernorm_fairseq", "powernorm_startup"
+
+
+class BuildWithStartFile(build_py):
+    """Python runs what a `.start` file in site-packages names. setuptools has no option that puts one there."""
+
+    def run(self) -> None:
+        super().run()
+        wheel = self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
+        Path(wheel, f"{STARTUP}.start").write_text(f"{STARTUP}:mend_on_import\n", encoding="utf-8")
+
 
 setup(
     name=PACKAGE,
@@ -11,15 +22,15 @@ setup(
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    python_requires=">=3.10,<3.13",
-    # configs/ and data_prep/ are linked into the package, so a wheel has no other top-level name.
-    packages=[PACKAGE, *(f"{PACKAGE}.{name}" for name in find_packages(PACKAGE))],
+    python_requires=">=3.15",
+    # configs/ and data_prep/ are linked into the package, so they take no top-level name.
+    packages=[PACKAGE, STARTUP, *(f"{PACKAGE}.{name}" for name in find_packages(PACKAGE))],
+    package_dir={STARTUP: f"{PACKAGE}/startup"},
+    cmdclass={"build_py": BuildWithStartFile},
     package_data={PACKAGE: ["configs/**/*.yaml", "report/*.html"]},
     install_requires=[
-        # The official release cannot be imported on Python 3.11; see docs/install.md.
-        'fairseq==0.12.2; python_version < "3.11"',
-        'fairseq-fixed==0.12.3.1; python_version >= "3.11"',
-        "torch>=2.11,<2.15",
+        "fairseq-fixed==0.12.3.1",  # the official release needs Python 3.10; see docs/install.md
+        "torch>=2.15,<2.17",
         "filelock",
         "fsspec",
         "jinja2",

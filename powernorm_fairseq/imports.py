@@ -1,12 +1,11 @@
 """Imports that must happen at the right moment, or without their side effects."""
 
 import importlib
-import importlib.util
 import logging
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+
+from .startup.watcher import after_import
 
 
 def import_quietly(name: str) -> ModuleType:
@@ -20,34 +19,12 @@ def import_quietly(name: str) -> ModuleType:
 
 def import_after(trigger: str, name: str) -> None:
     """Import `name` as soon as the program has imported `trigger`."""
-    if trigger in sys.modules:
-        importlib.import_module(name)
-    else:
-        sys.meta_path.insert(0, _Watcher(trigger, name))
 
+    def import_unless_cyclic(_: ModuleType) -> None:
+        if not _importing_own_module():  # those that need the plugin import it
+            importlib.import_module(name)
 
-class _Watcher:
-    def __init__(self, trigger: str, name: str) -> None:
-        self.trigger, self.name, self.searching = trigger, name, False
-
-    def find_spec(self, fullname: str, *unused: Any) -> ModuleSpec | None:
-        if fullname != self.trigger or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec: Any = importlib.util.find_spec(fullname)
-        finally:
-            self.searching = False
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_then_import(module: ModuleType) -> None:
-                execute(module)
-                if not _importing_own_module():  # which would be a cycle; those that need the plugin import it
-                    importlib.import_module(self.name)
-
-            spec.loader.exec_module = execute_then_import
-        return spec
+    after_import(trigger, import_unless_cyclic)
 
 
 def _importing_own_module() -> bool:

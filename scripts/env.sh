@@ -3,8 +3,6 @@
 # Set TORCH to pip's arguments for another build of PyTorch. The choice is remembered.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-CHOSEN_TORCH=$(cat "$ROOT/.venv/.torch" 2>/dev/null || true)
-TORCH=${TORCH:-$CHOSEN_TORCH}
 
 fail() {
   echo "powernorm: $*" >&2
@@ -19,30 +17,35 @@ has_package() {
   "$1" -I -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' $modules 2>/dev/null
 }
 
+is_recent() {
+  "$1" -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null
+}
+
+# A build that was chosen for an older Python may not exist for this one.
+CHOSEN_TORCH=$(is_recent "$ROOT/.venv/bin/python" && cat "$ROOT/.venv/.torch" 2>/dev/null || true)
+TORCH=${TORCH:-$CHOSEN_TORCH}
+
 make_venv() {
   local python=${PYTHON:-python3} venv=$ROOT/.venv
-  "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' 2>/dev/null ||
-    fail "this needs Python 3.10 to 3.12, but $python is $("$python" -V 2>&1). Name another with PYTHON=python3.11."
+  is_recent "$python" ||
+    fail "this needs Python 3.15, but $python is $("$python" -V 2>&1). Name another with PYTHON=python3.15."
   command -v "${CXX:-c++}" >/dev/null ||
     fail "fairseq is built from source, and there is no C++ compiler (${CXX:-c++}). On Debian: apt install g++ python3-dev."
   echo "Setting up $venv. The first time, this takes a few minutes." >&2
   rm -f "$venv/.ready"
-  "$venv/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$venv"
+  if ! is_recent "$venv/bin/python" || ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+    "$python" -m venv --clear "$venv"
+  fi
 
   local install=("$venv/bin/python" -m pip install --quiet) torch
-  read -ra torch <<<"${TORCH:-torch==2.13.0}"
+  read -ra torch <<<"${TORCH:-torch==2.16.0}"
   # To pip, every build of a version is that version.
   [[ $TORCH == "$CHOSEN_TORCH" ]] || "$venv/bin/python" -m pip uninstall --quiet --yes torch
   "${install[@]}" "${torch[@]}"
   echo "$TORCH" >"$venv/.torch"
-  if "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info >= (3, 11))'; then
-    # Newer pips refuse the metadata of the omegaconf that official fairseq needs.
-    "${install[@]}" 'pip<24.1'
-  else
-    # Built against the torch that is here: left to itself, pip would fetch a second one to build with.
-    "${install[@]}" setuptools wheel cython numpy
-    "${install[@]}" --no-build-isolation --no-deps "$(grep -o 'fairseq-fixed==[0-9.]*' "$ROOT/setup.py")"
-  fi
+  # Built against the torch that is here: left to itself, pip would fetch a second one to build with.
+  "${install[@]}" setuptools wheel cython numpy
+  "${install[@]}" --no-build-isolation --no-deps "$(grep -o 'fairseq-fixed==[0-9.]*' "$ROOT/setup.py")"
   "${install[@]}" --editable "$ROOT${EXTRAS:+[$EXTRAS]}"
   cp "$ROOT/setup.py" "$venv/.ready" # last, so that an interrupted set-up is taken up again
 }

@@ -180,9 +180,7 @@ def test_a_stock_checkpoint_is_diagnosed_as_ours_with_its_weights_is(pairs, tmp_
     ours, stock = train(pairs, f"{flags} --norm ln"), train(pairs, flags.replace("_pn", ""), updates=1)
     stock.get_model().load_state_dict(state(ours))
     found = diagnosed(save(ours, tmp_path / "ours.pt"))
-    old = torch.load(save(stock, tmp_path / "stock.pt"))
-    torch.save(old, tmp_path / "stock.pt", _use_new_zipfile_serialization=False)  # as before PyTorch 1.6
-    assert diagnosed(tmp_path / "stock.pt") == pytest.approx(found, rel=0.002, abs=1e-6)
+    assert diagnosed(save(stock, tmp_path / "stock.pt")) == pytest.approx(found, rel=0.002, abs=1e-6)
     assert found[600, "encoder.layers.1.final_layer_norm", "tokens"] == found[600, FINAL, "tokens"]
     assert found[64, FINAL, "tid_mean"] > 1.5 * found[600, FINAL, "tid_mean"] > 0
     assert re.search(rf"{FINAL} +\| +64 \| +{found[64, FINAL, 'tid_mean']:.3f}"[:-1], capsys.readouterr().out)

@@ -150,8 +150,7 @@ def test_torchrun_with_a_world_size_of_one_is_refused(text, tmp_path):
     flags = command_line("train", text, f"{LM} --max-update 2 --save-dir {tmp_path}")[1:]
     done = subprocess.run([sys.executable, *launch, "-m", "fairseq_cli.train", *flags], capture_output=True, text=True)
     assert done.returncode and not list(tmp_path.glob("*.pt"))
-    # Python 3.10 has fairseq 0.12.2, which takes the world size from torchrun, and then fails for want of a GPU.
-    assert "Pass --distributed-world-size 2" in done.stderr or sys.version_info < (3, 11)
+    assert "Pass --distributed-world-size 2" in done.stderr
 
 
 @pytest.mark.parametrize(

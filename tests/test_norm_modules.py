@@ -204,14 +204,12 @@ def test_a_compiled_model_can_be_attached():
 @pytest.mark.parametrize(
     "tool",
     [
-        torch.jit.trace,
         lambda layer, x: make_fx(layer)(x),
         lambda layer, x: torch.export.export(layer, (x,)).module(),
         lambda layer, x: lambda other: torch.vmap(layer)(other[None])[0],
     ],
-    ids=["jit.trace", "make_fx", "export", "vmap"],
+    ids=["make_fx", "export", "vmap"],
 )
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @torch.no_grad()
 def test_pytorchs_tools_see_what_the_fast_kernels_compute(tool):
     model = nn.Sequential(Linear(256, 256), build_norm("pn", 256, groups=4)).eval()

@@ -101,7 +101,7 @@ def test_the_set_up_takes_another_torch_and_remembers_it(tmp_path):
             line for line in (tmp_path / "calls").read_text().splitlines() if " install " in line and "torch=" in line
         ]
 
-    assert set_up(TORCH="torch==2.11.0 --no-index") == ["-m pip install --quiet torch==2.11.0 --no-index"]
+    assert set_up(TORCH="torch==2.15.0 --no-index") == ["-m pip install --quiet torch==2.15.0 --no-index"]
     assert set_up() == []
     (tmp_path / "setup.py").write_text((root / "setup.py").read_text() + "\n")
-    assert set_up() == ["-m pip install --quiet torch==2.11.0 --no-index"]
+    assert set_up() == ["-m pip install --quiet torch==2.15.0 --no-index"]

@@ -165,8 +165,20 @@ def as_theirs(trainer, path, **changes):
         fields |= {f"{side}_{key}": value for key, value in (own | {"ffn_embed_dim": 24, "attention_heads": 2}).items()}
     history = [{"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 4}]
     state = {"args": Namespace(**fields | changes), "model": weights, "optimizer_history": history}
-    torch.save(state, path, _use_new_zipfile_serialization=False)
+    torch.save(state, path)
     return path
+
+
+def test_a_checkpoint_from_before_pytorch_1_6_is_refused_with_a_conversion_that_works(pairs, tmp_path, capsys):
+    old, new = (
+        as_theirs(train(pairs, f"{TRANSLATION} --norm ln"), tmp_path / "old.pt", encoder_norm_ff="layer"),
+        tmp_path / "new.pt",
+    )
+    torch.save(torch.load(old), old, _use_new_zipfile_serialization=False)
+    options = ["--data", pairs, "--output", tmp_path / "imported.pt"]
+    assert powernorm("import", old, *options) == 1
+    exec(capsys.readouterr().err.rpartition("in Python: ")[2], {"torch": torch, "OLD": old, "NEW": new})
+    assert powernorm("import", new, *options) == 0
 
 
 def test_import_keeps_the_function_and_says_how_to_fine_tune(pairs, text, tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import io
 import math
+import pickle
 import re
 import shutil
 import zipfile
@@ -16,6 +17,7 @@ from ..plugin.compat import PATIENCE_KEY
 
 LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 AVERAGE, REESTIMATED = "checkpoint_average.pt", "checkpoint_reestimated.pt"  # ours
+OLD_FORMAT = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)  # how a file from before PyTorch 1.6 begins
 
 
 class Checkpoint(NamedTuple):
@@ -28,14 +30,19 @@ class Checkpoint(NamedTuple):
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Before version 1.6, PyTorch wrote no zip files, and only those can be mapped."""
-    return torch.load(path, map_location="cpu", mmap=zipfile.is_zipfile(path), weights_only=True)
+    return torch.load(path, map_location="cpu", mmap=True, weights_only=True)
 
 
 def read(path: Path) -> dict[str, Any]:
     """A file that the user named, and that may be anything."""
     if not path.is_file():
         raise UserError(f"{path} is a folder, not a checkpoint." if path.exists() else f"{path} does not exist.")
+    with path.open("rb") as file:
+        if file.read(len(OLD_FORMAT)) == OLD_FORMAT:
+            raise UserError(
+                f"{path} has the format of PyTorch before 1.6, which cannot be loaded safely. If you trust the file, "
+                "convert it in Python: torch.save(torch.load(OLD, 'cpu', weights_only=False), NEW)"
+            )
     try:
         state = load(path)
     except Exception as error:  # unpickling other bytes can raise anything

@@ -1,4 +1,4 @@
-"""Every mend of fairseq, each with its reason. Those that change results apply to our models' tasks alone."""
+"""The plugin's mends of fairseq, each with its reason. Those that change results apply to our models' tasks alone."""
 
 import argparse
 import collections
