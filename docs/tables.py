@@ -7,6 +7,7 @@ A table stands between `<!-- table KIND PATTERN -->` and `<!-- end -->`. KIND is
     checks           the same for checks.csv, whose runs show that a recipe works and bear on no claim
     study            their whole table, as `powernorm run` prints it; PATTERN ends in " baseline=NORM margin=X"
     question         the contrasts of the question PATTERN in contrasts.yaml
+    trials           the validation score of each value that was tried for the key PATTERN, with the chosen one in bold
     bench_*.csv      the rows whose "WORK: OURS against PEER on HARDWARE" matches PATTERN
     any other file   its columns that PATTERN names
 """
@@ -26,9 +27,10 @@ from powernorm_fairseq.report import style
 from powernorm_fairseq.report.collect import collect, designs
 from powernorm_fairseq.report.contrasts import contrast_cells, contrasts, differences_plot
 from powernorm_fairseq.report.table_formats import markdown, markdown_body
-from powernorm_fairseq.report.tables import tables
+from powernorm_fairseq.report.tables import Bold, tables
 from powernorm_fairseq.results import design, runs_csv
 from powernorm_fairseq.results.lines import Line
+from powernorm_fairseq.results.metrics import METRICS
 from powernorm_fairseq.results.result import Result, grouped
 
 ROOT = Path(__file__).parents[1]
@@ -92,6 +94,18 @@ def answers(name: str) -> list[Line]:
     return contrasts(lines, pairs)
 
 
+def trials(key: str) -> str:
+    corpora = {row.comparison: f"{row.recipe}, {METRICS[row.metric].title}" for row in runs("")}
+    searches = [tuning for tuning in design.read([RESULTS]).tunings if key in tuning.chosen]
+    values = sorted({trial.values[key] for tuning in searches for trial in tuning.along(key)})
+    rows = []
+    for tuning in searches:
+        found = {t.values[key]: "diverged" if t.valid is None else f"{t.valid:.2f}" for t in tuning.along(key)}
+        found[tuning.chosen[key]] = Bold(found[tuning.chosen[key]])
+        rows.append([corpora[tuning.shared], tuning.norm, *(found.get(value, "") for value in values)])
+    return markdown_body(["validation set", "norm", *(f"{value:g}" for value in values)], rows)
+
+
 def listed(rows: list[dict[str, str]], columns: list[str]) -> str:
     columns = [column for column in columns if any(row[column] for row in rows)]
     return markdown_body(columns, [[row[column] for column in columns] for row in rows]) if rows else ""
@@ -102,6 +116,8 @@ def render(kind: str, pattern: str) -> str:
         return scores(runs(pattern, "checks.csv" if kind == "checks" else runs_csv.NAME))
     if kind == "study":
         return study(pattern)
+    if kind == "trials":
+        return trials(pattern)
     if kind == "question":
         rows = [contrast_cells(line) for line in answers(pattern)]
         return listed(rows, list(rows[0]) if rows else [])
