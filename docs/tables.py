@@ -47,10 +47,10 @@ def runs(pattern: str, name: str = runs_csv.NAME) -> list[Result]:
 
 
 def scores(rows: list[Result]) -> str:
-    """Without differences, which the questions' tables have."""
-    found = []
+    """Without differences, which the questions' tables have, or commits, which runs.csv has."""
+    found, left_out = [], "test −|detectable|verdict|published|commit"
     for table in tables(rows):
-        kept = [n for n, name in enumerate(table.header) if not re.match("test −|detectable|verdict|published", name)]
+        kept = [n for n, name in enumerate(table.header) if not re.match(left_out, name)]
         header, *cells = ([row[n] for n in kept] for row in (table.header, *table.cells))
         found.append(markdown(table._replace(header=header, cells=cells, notes=[])))
     return "\n\n".join(found)
@@ -90,7 +90,8 @@ def answers(name: str) -> list[Line]:
     for table in tables(runs(f"scale={question.get('scale', 'cpu')}"), design.read([RESULTS])):
         for group in grouped(filter(is_asked, table.lines), lambda line: line.comparison):
             for line in as_planned(group):  # a question is of the shared recipe unless it says otherwise
-                lines.append(replace(line, setting={k: v for k, v in line.setting.items() if v != "shared"}))
+                shown = {k: v for k, v in line.setting.items() if v != "shared" and k not in ("commit", "precision")}
+                lines.append(replace(line, setting=shown))
     return contrasts(lines, pairs)
 
 
