@@ -7,11 +7,12 @@ no fairseq, and `powernorm --help` does not wait for it.
 import os
 from typing import Any
 
-from .imports import import_after, import_quietly
+from .imports import import_plugin, import_quietly
+from .startup.watcher import after_import
 
 __version__ = "0.1.0"
 
-import_after("fairseq", f"{__name__}.plugin")
+after_import("fairseq", import_plugin)
 
 
 def load(run: str | os.PathLike[str], data: str | None = None, user_dir: str | None = None) -> Any:

@@ -5,8 +5,6 @@ import logging
 import sys
 from types import ModuleType
 
-from .startup.watcher import after_import
-
 
 def import_quietly(name: str) -> ModuleType:
     """Importing fairseq turns on debugging output for the whole program, unless the root logger has a handler."""
@@ -17,14 +15,9 @@ def import_quietly(name: str) -> ModuleType:
         logging.root.removeHandler(placeholder)
 
 
-def import_after(trigger: str, name: str) -> None:
-    """Import `name` as soon as the program has imported `trigger`."""
-
-    def import_unless_cyclic(_: ModuleType) -> None:
-        if not _importing_own_module():  # those that need the plugin import it
-            importlib.import_module(name)
-
-    after_import(trigger, import_unless_cyclic)
+def import_plugin(_: ModuleType) -> None:
+    if not _importing_own_module():  # which would be a cycle; those that need the plugin import it
+        importlib.import_module(f"{__package__}.plugin")
 
 
 def _importing_own_module() -> bool:

@@ -170,10 +170,8 @@ def as_theirs(trainer, path, **changes):
 
 
 def test_a_checkpoint_from_before_pytorch_1_6_is_refused_with_a_conversion_that_works(pairs, tmp_path, capsys):
-    old, new = (
-        as_theirs(train(pairs, f"{TRANSLATION} --norm ln"), tmp_path / "old.pt", encoder_norm_ff="layer"),
-        tmp_path / "new.pt",
-    )
+    old, new = tmp_path / "old.pt", tmp_path / "new.pt"
+    as_theirs(train(pairs, f"{TRANSLATION} --norm ln"), old, encoder_norm_ff="layer")
     torch.save(torch.load(old), old, _use_new_zipfile_serialization=False)
     options = ["--data", pairs, "--output", tmp_path / "imported.pt"]
     assert powernorm("import", old, *options) == 1

@@ -50,6 +50,6 @@ def _fork_workers(_: ModuleType) -> None:
 
 def _allow_lazy_help(utils: ModuleType) -> None:
     """One of Hydra's flags has a help text that is no string, which argparse now refuses."""
-    argparse = sys.modules["argparse"]
+    argparse = utils.argparse
     unchecked = type("ArgumentParser", (argparse.ArgumentParser,), {"_check_help": lambda self, action: None})
     vars(utils)["argparse"] = SimpleNamespace(**vars(argparse) | {"ArgumentParser": unchecked})
