@@ -5,6 +5,7 @@
 # It is "better" or "worse" if it is significant at 5% after Holm's correction over its question's contrasts,
 # "equal" if its 95% interval lies within the margin, and otherwise "undecided".
 # The first question takes five seeds, and up to eight by `margin`. Values are tuned on the validation set.
+# A contrast counts once. If a later baseline happens to repeat it on other hardware, the first runs stand.
 margins:
   perplexity: 1.0
   tokenized_bleu: 0.3
