@@ -29,7 +29,7 @@ from powernorm_fairseq.report.contrasts import contrast_cells, contrasts, differ
 from powernorm_fairseq.report.table_formats import markdown, markdown_body
 from powernorm_fairseq.report.tables import Bold, tables
 from powernorm_fairseq.results import design, runs_csv
-from powernorm_fairseq.results.lines import Line
+from powernorm_fairseq.results.lines import Line, judge
 from powernorm_fairseq.results.metrics import METRICS
 from powernorm_fairseq.results.result import Result, grouped
 
@@ -77,7 +77,7 @@ def with_seeds(line: Line, seeds: set[int]) -> Line:
 
 
 def answers(name: str) -> list[Line]:
-    """A question's contrasts, on every corpus that has them."""
+    """A question's contrasts, on every corpus that has them. Of one that other hardware repeats, the first runs."""
     question = PLAN["questions"][name]
     pairs, changes = [tuple(pair.split(" - ")) for pair in question["pairs"]], set(question.get("with", ()))
 
@@ -89,10 +89,12 @@ def answers(name: str) -> list[Line]:
     lines = []
     for table in tables(runs(f"scale={question.get('scale', 'cpu')}"), design.read([RESULTS])):
         for group in grouped(filter(is_asked, table.lines), lambda line: line.comparison):
-            for line in as_planned(group):  # a question is of the shared recipe unless it says otherwise
-                shown = {k: v for k, v in line.setting.items() if v != "shared" and k not in ("commit", "precision")}
+            for line in as_planned(group):
+                shown = {key: value for key, value in line.setting.items() if key in changes or value == "tuned"}
                 lines.append(replace(line, setting=shown))
-    return contrasts(lines, pairs)
+    repeats = grouped(contrasts(lines, pairs), lambda line: (line.seeds[0].corpus, contrast_cells(line)["norms"]))
+    judge(first := [same[0] for same in repeats])
+    return first
 
 
 def trials(key: str) -> str:
