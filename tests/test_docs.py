@@ -10,7 +10,6 @@ from powernorm_fairseq.diagnostics import log_file
 from powernorm_fairseq.models.config import TranslationConfig
 from powernorm_fairseq.models.placements import PLACEMENTS
 from powernorm_fairseq.norms.registry import NORMS, all_options
-from powernorm_fairseq.results import runs_csv
 
 ROOT = Path(__file__).parents[1]
 TABLES = runpy.run_path(str(ROOT / "docs" / "tables.py"))
@@ -45,8 +44,15 @@ def test_every_recorded_measure_is_documented(pairs, tmp_path):
 
 
 def test_a_question_pairs_the_seeds_that_its_norms_share_on_the_unchanged_recipe():
-    rows = [row for row in runs_csv.read(ROOT / "results/runs.csv") if (row.recipe, row.scale) == ("ptb", "cpu")]
+    rows = TABLES["runs"]("ptb scale=cpu .*autocast=bf16")
     pn, ln = ([row.test for row in rows if row.norm == n and row.seed <= 5 and not row.settings] for n in ("pn", "ln"))
     line = TABLES["answers"]("lead")[0]
     assert (line.norm, line.margin, line.difference.pairs) == ("pn", 1, 5)
     assert line.difference.mean == pytest.approx((sum(pn) - sum(ln)) / 5)
+
+
+def test_a_contrast_that_other_hardware_repeats_counts_once():
+    repeated = TABLES["runs"](r"ptb scale=cpu norms=(ln|pn) \S+ \S+ model.autocast")
+    assert len({(row.norm, row.hardware) for row in repeated}) == 4
+    asked = [(line.seeds[0].recipe, line.norm, line.baseline[0].norm) for line in TABLES["answers"]("lead")]
+    assert asked.count(("ptb", "pn", "ln")) == 1
