@@ -29,7 +29,7 @@ from powernorm_fairseq.report.contrasts import contrast_cells, contrasts, differ
 from powernorm_fairseq.report.table_formats import markdown, markdown_body
 from powernorm_fairseq.report.tables import Bold, tables
 from powernorm_fairseq.results import design, runs_csv
-from powernorm_fairseq.results.lines import Line, judge
+from powernorm_fairseq.results.lines import Line
 from powernorm_fairseq.results.metrics import METRICS
 from powernorm_fairseq.results.result import Result, grouped
 
@@ -92,9 +92,7 @@ def answers(name: str) -> list[Line]:
             for line in as_planned(group):
                 shown = {key: value for key, value in line.setting.items() if key in changes or value == "tuned"}
                 lines.append(replace(line, setting=shown))
-    repeats = grouped(contrasts(lines, pairs), lambda line: (line.seeds[0].corpus, contrast_cells(line)["norms"]))
-    judge(first := [same[0] for same in repeats])
-    return first
+    return contrasts(lines, pairs)
 
 
 def trials(key: str) -> str:

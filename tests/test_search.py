@@ -120,6 +120,15 @@ def test_contrasts_pair_any_two_norms_within_a_comparison():
     assert (line.difference.mean, line.verdict) == (pytest.approx(-4), "better")
 
 
+def test_a_contrast_that_is_repeated_counts_once_by_its_first_runs():
+    scores = {("pn", "c"): [1, 2, 3], ("bn", "c"): [2, 3.3, 4.7], ("pn", "d"): [9, 9, 9], ("bn", "d"): [0, 1, 2]}
+    runs = [result(n, seed, x, comparison=c) for (n, c), own in scores.items() for seed, x in enumerate(own)]
+    lines = lines_of(runs, Design())
+    assert len(contrasts(lines, [("pn", "bn")])) == 2
+    (line,) = contrasts([replace(line, setting={}) for line in lines], [("pn", "bn")])
+    assert (line.difference.mean, line.verdict) == (pytest.approx(-4 / 3), "better")
+
+
 def climbed(loss, keys=1, limit=10):
     climb = Climb(keys, lambda point: max(map(abs, point)) <= limit)
     while wanted := climb.wanted():

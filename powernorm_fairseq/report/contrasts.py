@@ -11,14 +11,18 @@ from .tables import detectable_cell, difference_cell
 
 
 def contrasts(lines: list[Line], pairs: list[tuple[str, str]]) -> list[Line]:
-    """The first norm of each pair against the second, in every comparison that has both. They are judged together."""
-    comparisons = grouped(lines, lambda line: (line.seeds[0].corpus, line.seeds[0].scale, line.comparison))
+    """The first norm of each pair against the second, in every comparison that has both. They are judged together.
+
+    Of comparisons with the same setting, the first stands, so that Holm's correction counts a repeat once.
+    """
+    comparisons = grouped(lines, lambda line: (_data_and_scale(line), line.comparison))
     by_norm = [{line.norm: line for line in group} for group in comparisons]
     found = [
         each[ours].against(each[theirs]) for each in by_norm for ours, theirs in pairs if {ours, theirs} <= {*each}
     ]
-    judge(found)
-    return found
+    first = [same[0] for same in grouped(found, lambda line: (_data_and_scale(line), _label(line)))]
+    judge(first)
+    return first
 
 
 def contrast_cells(line: Line) -> dict[str, str]:
@@ -36,7 +40,7 @@ def contrast_cells(line: Line) -> dict[str, str]:
 def differences_plot(lines: list[Line], styles: dict[str, Style]) -> Iterator[Plot]:
     """A panel for each corpus, if any difference has an interval."""
     shown = [(line, line.difference) for line in lines if line.difference and line.difference.margin]
-    if not (corpora := grouped(shown, lambda pair: (pair[0].seeds[0].corpus, pair[0].seeds[0].scale))):
+    if not (corpora := grouped(shown, lambda pair: _data_and_scale(pair[0]))):
         return
     figure, axes = stacked_panels([len(corpus) for corpus in corpora])
     for panel, corpus in zip(axes, corpora, strict=True):
@@ -50,9 +54,8 @@ def differences_plot(lines: list[Line], styles: dict[str, Style]) -> Iterator[Pl
         panel.axvline(0, color="#555555", lw=0.8)
         panel.set_yticks(range(len(corpus)), [_label(line) for line, _ in corpus])
         side = "left" if metric.lower_is_better else "right"
-        panel.set(
-            ylim=(len(corpus) - 0.5, -0.5), title=f"{first.seeds[0].corpus}: test {metric.title} ({side} is better)"
-        )
+        title = "{}, {} scale: test {} ({} is better)".format(*_data_and_scale(first), metric.title, side)
+        panel.set(ylim=(len(corpus) - 0.5, -0.5), title=title)
         panel.use_sticky_edges = False
         panel.grid(False, axis="y")
     reading = (
@@ -60,6 +63,10 @@ def differences_plot(lines: list[Line], styles: dict[str, Style]) -> Iterator[Pl
         "the margin within which two norms count as equal."
     )
     yield Plot("differences", "Differences from the baseline", reading, figure)
+
+
+def _data_and_scale(line: Line) -> tuple[str, str]:
+    return line.seeds[0].corpus, line.seeds[0].scale
 
 
 def _label(line: Line) -> str:
