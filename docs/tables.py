@@ -96,15 +96,15 @@ def answers(name: str) -> list[Line]:
 
 
 def trials(key: str) -> str:
-    corpora = {row.comparison: f"{row.recipe}, {METRICS[row.metric].title}" for row in runs("")}
+    about = {row.comparison: [f"{row.recipe}, {METRICS[row.metric].title}", row.precision] for row in runs("")}
     searches = [tuning for tuning in design.read([RESULTS]).tunings if key in tuning.chosen]
     values = sorted({trial.values[key] for tuning in searches for trial in tuning.along(key)})
     rows = []
     for tuning in searches:
         found = {t.values[key]: "diverged" if t.valid is None else f"{t.valid:.2f}" for t in tuning.along(key)}
         found[tuning.chosen[key]] = Bold(found[tuning.chosen[key]])
-        rows.append([corpora[tuning.shared], tuning.norm, *(found.get(value, "") for value in values)])
-    return markdown_body(["validation set", "norm", *(f"{value:g}" for value in values)], rows)
+        rows.append([*about[tuning.shared], tuning.norm, *(found.get(value, "") for value in values)])
+    return markdown_body(["validation set", "precision", "norm", *(f"{value:g}" for value in values)], rows)
 
 
 def listed(rows: list[dict[str, str]], columns: list[str]) -> str:
